@@ -1,0 +1,91 @@
+//! How a trace unit was set up, which its packets cannot be read without.
+
+/// A trace protocol with its configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// ETMv4, or its successor ETE.
+    Etm4(Etm4Config),
+    /// ETMv3.
+    Etm3(Etm3Config),
+    /// Program Flow Trace, from a PTM.
+    Ptm(Etm3Config),
+    /// Software instrumentation from a System Trace Macrocell.
+    Stm {
+        /// `STMTCSR`.
+        tcsr: u32,
+    },
+    /// Software instrumentation from an Instrumentation Trace Macrocell.
+    Itm {
+        /// `ITMTCR`.
+        tcr: u32,
+    },
+    /// Intel Processor Trace.
+    Pt(PtConfig),
+}
+
+/// The Arm architecture profile of the traced core.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CoreProfile {
+    /// Cortex-A and Neoverse.
+    #[default]
+    Application,
+    /// Cortex-R.
+    RealTime,
+    /// Cortex-M.
+    Microcontroller,
+}
+
+/// The registers of an ETMv4 or ETE trace unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Etm4Config {
+    /// `TRCCONFIGR`.
+    pub configr: u32,
+    /// `TRCIDR0`.
+    pub idr0: u32,
+    /// `TRCIDR1`.
+    pub idr1: u32,
+    /// `TRCIDR2`.
+    pub idr2: u32,
+    /// `TRCIDR8`, the greatest speculation depth.
+    pub idr8: u32,
+    /// `TRCDEVARCH`, which only ETE has.
+    pub devarch: Option<u32>,
+    /// The profile of the core.
+    pub profile: CoreProfile,
+    /// The major version of the core's architecture: 7, 8 or 9.
+    pub architecture: u8,
+}
+
+/// The registers of an ETMv3 or PTM trace unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Etm3Config {
+    /// `ETMCR`.
+    pub cr: u32,
+    /// `ETMCCER`.
+    pub ccer: u32,
+    /// `ETMIDR`.
+    pub idr: u32,
+    /// The profile of the core.
+    pub profile: CoreProfile,
+}
+
+/// How Intel PT was set up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PtConfig {
+    /// Whether TSC packets are on.
+    pub tsc: bool,
+    /// The MTC frequency setting, if MTC packets are on.
+    pub mtc_period: Option<u8>,
+    /// Whether CYC packets are on.
+    pub cyc: bool,
+    /// Whether a return to the address after its call may be traced as a taken bit.
+    pub return_compression: bool,
+    /// Whether control flow is traced at all.
+    pub branches: bool,
+    /// Numerator and denominator of the TSC:CTC ratio, 0 when unknown.
+    pub tsc_ctc_ratio: (u32, u32),
+    /// The greatest non-turbo ratio, 0 when unknown.
+    pub max_non_turbo_ratio: u8,
+    /// Family, model and stepping of the CPU, which decide the errata that apply.
+    pub cpu: Option<(u16, u8, u8)>,
+}

@@ -1,0 +1,3 @@
+//! Shows exactly what ran, from Arm CoreSight and Intel PT hardware trace.
+
+fn main() {}

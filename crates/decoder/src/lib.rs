@@ -1,0 +1,1 @@
+//! Decodes Arm CoreSight and Intel PT trace into branch packets.

@@ -1,0 +1,1 @@
+//! Turns a hardware-trace capture into samples, call stacks and call/return pairs.
