@@ -1,0 +1,3 @@
+//! The project's source of ground truth: captures made from executions that are known in full.
+
+pub mod peers;

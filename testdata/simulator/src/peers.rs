@@ -1,0 +1,48 @@
+//! Finds what the ignored tests compare against: the public captures and perf.
+//!
+//! Everything here panics with the remedy when something is absent, so that no test skips silently.
+
+use std::env;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The root of this repository.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is two folders deep")
+}
+
+/// The folder of public captures: `ETMDECODE_CAPTURES`, or `../shared/captures`, from the repository's root.
+pub fn captures() -> PathBuf {
+    let name = env::var_os("ETMDECODE_CAPTURES").unwrap_or_else(|| "../shared/captures".into());
+    let folder = repository().join(name);
+    assert!(folder.is_dir(), "no captures in {}: set ETMDECODE_CAPTURES to their folder", folder.display());
+    folder
+}
+
+/// A command that runs perf 7.3 or later: `ETMDECODE_PERF`, or `perf`.
+pub fn perf() -> Command {
+    let program = env::var_os("ETMDECODE_PERF").unwrap_or_else(|| "perf".into());
+    let version = stdout(Command::new(&program).arg("--version"));
+    let numbers: Vec<u32> =
+        version.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect();
+    assert!(numbers >= vec![7, 3], "{program:?} is {}: set ETMDECODE_PERF to perf 7.3", version.trim());
+    Command::new(program)
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+pub fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} failed with {}:\n{errors}", output.status);
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// The text of an `.xz` file, such as a capture's expected output.
+pub fn read_xz(path: impl AsRef<Path>) -> String {
+    let path = path.as_ref();
+    File::open(path)
+        .and_then(|file| io::read_to_string(liblzma::read::XzDecoder::new(file)))
+        .unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
+}
