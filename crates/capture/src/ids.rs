@@ -31,6 +31,10 @@ id! {
     TraceId(u8)
 }
 id! {
+    /// A trace unit's index in [`Capture::sources`](crate::Capture::sources).
+    SourceId(u32)
+}
+id! {
     /// A place on the sideband's time line: perf time in nanoseconds, or the record's position
     /// in a capture whose records carry no time.
     Moment(u64)

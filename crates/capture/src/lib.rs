@@ -1,7 +1,25 @@
 //! Reads and writes hardware-trace captures: buffers, trace-unit configuration and sideband.
+//!
+//! A [`Capture`] looks the same whatever it came from. The [`perf`] module has the parts of the
+//! perf.data format and its writer.
 
+mod buffer;
+mod capture;
+mod clock;
+mod error;
 mod ids;
+pub mod perf;
+mod sideband;
 mod unit;
 
-pub use ids::{Cpu, Moment, Pid, Tid, TraceId};
+pub use buffer::{Buffer, FrameKind, Framing, Queue, Seam, SourceTable};
+pub use capture::{Arch, Capture, Recorder, Source, ThreadIdIn};
+pub use clock::{Clock, TimeConv};
+pub use error::{Error, NoTrace, Result, Warning};
+pub use ids::{Cpu, Moment, Pid, SourceId, Tid, TraceId};
+pub use perf::{BranchEntry, Event, Sample};
+pub use sideband::{
+    BuildId, Change, Comm, EmbeddedFile, EmbeddedKind, EmbeddedSymbol, ItraceStart, Ksymbol, Map, MapDetails,
+    MemoryDump, MemorySpace, Mode, Origin, Program, Sideband, Switch, Task, TextPoke,
+};
 pub use unit::{CoreProfile, Etm3Config, Etm4Config, Protocol, PtConfig};

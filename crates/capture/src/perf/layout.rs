@@ -1,0 +1,76 @@
+//! The numbers that the format is built from.
+
+/// The first bytes of a little-endian file.
+pub const MAGIC: &[u8; 8] = b"PERFILE2";
+/// The size of the header in file mode.
+pub const FILE_HEADER: usize = 104;
+/// The size of the header in pipe mode.
+pub const PIPE_HEADER: usize = 16;
+/// The size of the header of every record.
+pub const RECORD_HEADER: usize = 8;
+
+macro_rules! record_kinds {
+    ($($name:ident = $value:literal,)*) => {
+        $(pub const $name: u32 = $value;)*
+    };
+}
+
+/// Record types. The kernel writes those below [`HEADER_ATTR`](kind::HEADER_ATTR).
+pub mod kind {
+    record_kinds! {
+        MMAP = 1,
+        COMM = 3,
+        EXIT = 4,
+        FORK = 7,
+        SAMPLE = 9,
+        MMAP2 = 10,
+        AUX = 11,
+        ITRACE_START = 12,
+        SWITCH = 14,
+        SWITCH_CPU_WIDE = 15,
+        KSYMBOL = 17,
+        TEXT_POKE = 20,
+        AUX_OUTPUT_HW_ID = 21,
+        HEADER_ATTR = 64,
+        HEADER_TRACING_DATA = 66,
+        HEADER_BUILD_ID = 67,
+        FINISHED_ROUND = 68,
+        ID_INDEX = 69,
+        AUXTRACE_INFO = 70,
+        AUXTRACE = 71,
+        TIME_CONV = 79,
+        HEADER_FEATURE = 80,
+        COMPRESSED = 81,
+        COMPRESSED2 = 83,
+    }
+}
+
+/// Bits in the `misc` field of a record header. Their meaning depends on the record type.
+pub mod misc {
+    pub const MMAP_DATA: u16 = 1 << 13;
+    pub const COMM_EXEC: u16 = 1 << 13;
+    pub const FORK_EXEC: u16 = 1 << 13;
+    pub const SWITCH_OUT: u16 = 1 << 13;
+    pub const SWITCH_PREEMPT: u16 = 1 << 14;
+    pub const MMAP_BUILD_ID: u16 = 1 << 14;
+    pub const BUILD_ID_SIZE: u16 = 1 << 15;
+}
+
+/// The optional sections that follow the data.
+pub mod feature {
+    pub const TRACING_DATA: u8 = 1;
+    pub const BUILD_ID: u8 = 2;
+    pub const HOSTNAME: u8 = 3;
+    pub const OS_RELEASE: u8 = 4;
+    pub const VERSION: u8 = 5;
+    pub const ARCH: u8 = 6;
+    pub const CPU_COUNT: u8 = 7;
+    pub const CPU_DESCRIPTION: u8 = 8;
+    pub const CPUID: u8 = 9;
+    pub const COMMAND_LINE: u8 = 11;
+    pub const EVENT_DESCRIPTION: u8 = 12;
+    pub const BRANCH_STACK: u8 = 15;
+    pub const PMU_MAPPINGS: u8 = 16;
+    pub const AUXTRACE: u8 = 18;
+    pub const COMPRESSED: u8 = 27;
+}
