@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Moment, Result, SourceId, Tid, TraceId};
+use crate::payload::Payload;
+use crate::{Error, Moment, Result, SourceId, Tid, TraceId};
 
 /// The buffers filed under one CPU or thread, oldest first.
 ///
@@ -32,7 +33,7 @@ pub struct Buffer {
     pub seam: Seam,
     /// The thread that was traced, when the recording tells.
     pub tid: Option<Tid>,
-    pub(crate) payload: Bytes,
+    pub(crate) payload: Payload,
 }
 
 impl Buffer {
@@ -45,7 +46,7 @@ impl Buffer {
             reference: 0,
             seam: Seam::Restart,
             tid: None,
-            payload: bytes,
+            payload: Payload::Plain(bytes),
         }
     }
 
@@ -60,8 +61,10 @@ impl Buffer {
     }
 
     /// The trace bytes, in place in the mapped file unless they were stored compressed.
+    ///
+    /// Only a compressed buffer can fail. That is a loss of trace, after which decoding can go on.
     pub fn load(&self) -> Result<Bytes> {
-        Ok(self.payload.clone())
+        self.payload.load().ok_or(Error::BufferUnavailable { offset: self.offset })
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::perf::Features;
+use crate::file;
+use crate::perf::{self, Features};
 use crate::{
     Clock, Cpu, Error, Event, Moment, NoTrace, Protocol, Queue, Result, Sample, Sideband, TraceId, Warning,
 };
@@ -40,6 +41,7 @@ pub struct Capture {
     pub features: Features,
     /// What was wrong with the capture but did not stop it from being read.
     pub warnings: Vec<Warning>,
+    pub(crate) records: perf::Store,
     pub(crate) trace_event: Option<usize>,
     pub(crate) no_trace: Option<NoTrace>,
 }
@@ -48,8 +50,14 @@ impl Capture {
     /// Opens a perf.data file, a `perf record --kcore` folder or a snapshot folder. `-` is
     /// standard input.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let source = std::io::ErrorKind::Unsupported.into();
-        Err(Error::Io { path: path.as_ref().to_owned(), source })
+        let path = path.as_ref();
+        let mut capture = if path.is_dir() {
+            Self { folder: path.to_owned(), ..perf::read_folder(path)? }
+        } else {
+            Self { folder: file::folder_of(path).to_owned(), ..perf::read_file(path)? }
+        };
+        capture.path = path.to_owned();
+        Ok(capture)
     }
 
     /// The event that produced the trace. Only perf.data has one.
@@ -67,7 +75,7 @@ impl Capture {
 
     /// The ordinary samples and tracepoint hits, oldest first.
     pub fn samples(&self) -> impl Iterator<Item = (Moment, Sample<'_>)> + Send {
-        std::iter::empty()
+        self.records.samples(&self.events)
     }
 }
 

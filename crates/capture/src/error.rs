@@ -1,6 +1,8 @@
 //! What can be wrong with a capture. Every message gives the cause and the remedy.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use crate::{Cpu, TraceId};
 
 /// The result of reading a capture.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -16,6 +18,26 @@ pub enum Error {
         /// What the system said.
         source: std::io::Error,
     },
+    /// A file is no perf.data. It may be a raw buffer.
+    #[error(
+        "{} is not a perf.data file: it starts with \"{}\", not \"PERFILE2\". If it is a raw trace buffer, \
+         give its code with --elf or --bin and its trace unit with --config or --core",
+        path.display(), start.escape_ascii()
+    )]
+    NotPerfData {
+        /// The file.
+        path: PathBuf,
+        /// Its first bytes.
+        start: Vec<u8>,
+    },
+    /// A file or folder is damaged, or is not what it should be.
+    #[error("{}: {problem}", path.display())]
+    Invalid {
+        /// The file or folder.
+        path: PathBuf,
+        /// The cause and the remedy.
+        problem: String,
+    },
     /// The capture opened, but has no trace to decode.
     #[error("{} has no trace to decode: {why}", path.display())]
     NoTrace {
@@ -24,22 +46,136 @@ pub enum Error {
         /// The cause.
         why: NoTrace,
     },
+    /// One compressed buffer cannot be had. The others can still be decoded.
+    #[error("the compressed trace at AUX offset {offset:#x} is damaged, or was dropped while recording")]
+    BufferUnavailable {
+        /// The buffer's position in its AUX stream.
+        offset: u64,
+    },
+}
+
+impl Error {
+    pub(crate) fn invalid(path: &Path, problem: impl Into<String>) -> Self {
+        Self::Invalid { path: path.to_owned(), problem: problem.into() }
+    }
 }
 
 /// Why a capture has no trace to decode.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoTrace {
     /// No event traced into an AUX area.
-    #[error("it was recorded without a trace unit; record with `-e cs_etm//` or `-e intel_pt//`")]
-    NoAux,
+    #[error("it has no AUX data, only the events {0}; record with `-e cs_etm//` or `-e intel_pt//`")]
+    NoAux(String),
+    /// The trace unit was set up but wrote nothing.
+    #[error(
+        "the trace unit wrote no AUX data; check that the program ran, that address filters match it, that a \
+         CoreSight sink was chosen (`-e cs_etm/@SINK/`), and in snapshot mode that a snapshot was taken"
+    )]
+    NothingTraced,
+    /// The kernel announced trace that the recorder did not store.
+    #[error(
+        "its {records} AUX records announce {bytes} bytes of trace, but the AUX data is not in the file; record \
+         again with a larger buffer (simpleperf's `--user-buffer-size`), and without `--decode-etm`"
+    )]
+    Dropped {
+        /// The number of AUX records.
+        records: u64,
+        /// Their total size.
+        bytes: u64,
+    },
+    /// The readable part of the file stops before any trace.
+    #[error("it is cut short or damaged before the first trace bytes; copy or record it again")]
+    CutShort,
+    /// The AUX data is not instruction trace that can be decoded here.
+    #[error("its AUX data is {0}, not CoreSight or Intel PT trace; read it with `perf script`")]
+    OtherAux(String),
+    /// The trace is inside samples.
+    #[error(
+        "its trace is inside samples (`--aux-sample`), which is not supported; record without that option"
+    )]
+    AuxSamples,
+    /// The trace units are not described, or are described wrongly.
+    #[error("its trace metadata cannot be used: {0}; record it again, with a current perf if you can")]
+    BadMetadata(String),
 }
 
 /// Something wrong with a capture that could still be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Warning {
+    /// The file is shorter than its header says.
+    #[error(
+        "the file is cut short: it has {size} bytes of at least {expected}. What is there is used; copy it again \
+         to get the rest"
+    )]
+    CutShort {
+        /// The size of the file.
+        size: u64,
+        /// The least size that its contents imply.
+        expected: u64,
+    },
+    /// The recorder never completed the header.
+    #[error(
+        "the recording was not finished, so build IDs and event names are missing. What is there is used; stop \
+         the recorder with Ctrl-C rather than by killing it"
+    )]
+    Unfinished,
+    /// Reading stopped at a record that makes no sense.
+    #[error(
+        "the file is damaged at offset {offset:#x}: {problem}. What comes before is used; copy or record it again"
+    )]
+    Damaged {
+        /// The position in the file.
+        offset: u64,
+        /// What is wrong there.
+        problem: String,
+    },
+    /// Records were too short for their type.
+    #[error(
+        "skipped {count} malformed records, the first at offset {first:#x}; copy or record the file again"
+    )]
+    MalformedRecords {
+        /// How many.
+        count: u64,
+        /// The position of the first in the file.
+        first: u64,
+    },
+    /// A section of the header could not be read.
+    #[error(
+        "header section {0} is damaged, so names or build IDs may be missing; copy or record the file again"
+    )]
+    MalformedSection(u8),
     /// The kernel dropped records.
     #[error(
-        "the kernel dropped {0} records, so threads or maps may be missing; record with a larger buffer (`-m`)"
+        "the kernel dropped {0} records, so samples, threads or maps may be missing; record with a larger `-m`"
     )]
     LostRecords(u64),
+    /// AUX records have no trace bytes.
+    #[error(
+        "{records} AUX records have no data in the file, so {bytes} bytes of trace are missing; record with a \
+         larger buffer (simpleperf's `--user-buffer-size`)"
+    )]
+    DroppedPayloads {
+        /// The number of AUX records.
+        records: u64,
+        /// The size of what they lack.
+        bytes: u64,
+    },
+    /// The AUX area filled up.
+    #[error(
+        "trace was lost {0} times because the AUX buffer was full; record with a larger one (perf's `-m,SIZE`, \
+         simpleperf's `--aux-buffer-size`) or an address filter"
+    )]
+    Truncated(u64),
+    /// A CPU's formatted trace cannot be told from that of others.
+    #[error(
+        "CPU {0} has no trace ID of its own, so its trace cannot be found; record with perf and Linux 6.12 or \
+         later, or on fewer CPUs"
+    )]
+    NoTraceId(Cpu),
+    /// A per-thread recording has one ID for units that are set up differently.
+    #[error(
+        "trace ID {:#x} stands for both CPU {} and CPU {}, whose trace units differ, and is decoded as the first; \
+         record per CPU", .0.0, .1, .2
+    )]
+    AmbiguousTraceId(TraceId, Cpu, Cpu),
 }

@@ -50,6 +50,13 @@ impl Tid {
     pub const UNKNOWN: Self = Self(-1);
 }
 
+impl TraceId {
+    /// Whether a source may use this ID. The formatter reserves the others.
+    pub fn is_valid(self) -> bool {
+        (1..0x70).contains(&self.0)
+    }
+}
+
 impl Moment {
     /// Later than everything in a capture.
     pub const END: Self = Self(u64::MAX);

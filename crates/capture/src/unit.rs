@@ -23,6 +23,28 @@ pub enum Protocol {
     Pt(PtConfig),
 }
 
+impl Protocol {
+    /// Whether the unit was told to put timestamps in its instruction trace.
+    pub fn has_timestamps(&self) -> bool {
+        match self {
+            Self::Etm4(etm) => etm.configr & 1 << 11 != 0,
+            Self::Etm3(etm) | Self::Ptm(etm) => etm.cr & 1 << 28 != 0,
+            Self::Pt(pt) => pt.tsc,
+            Self::Stm { .. } | Self::Itm { .. } => false,
+        }
+    }
+
+    /// Tells a PTM from an ETMv3, which has the same registers, by the architecture in `ETMIDR`.
+    pub fn etm3_or_ptm(config: Etm3Config) -> Self {
+        if config.idr & 0x300 == 0x300 { Self::Ptm(config) } else { Self::Etm3(config) }
+    }
+}
+
+/// Whether a `TRCDEVARCH` value is that of an ETMv4, rather than an ETE.
+pub(crate) fn names_etm4(devarch: u32) -> bool {
+    devarch & 0xffff == 0x4a13
+}
+
 /// The Arm architecture profile of the traced core.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum CoreProfile {
@@ -89,3 +111,6 @@ pub struct PtConfig {
     /// Family, model and stepping of the CPU, which decide the errata that apply.
     pub cpu: Option<(u16, u8, u8)>,
 }
+
+/// Intel PT's sync point, the PSB packet.
+pub(crate) const PT_SYNC: [u8; 16] = *b"\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";

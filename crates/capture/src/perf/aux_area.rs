@@ -1,6 +1,8 @@
 //! The records that carry and describe AUX data.
 
-use super::wire::Put;
+use std::fmt;
+
+use super::wire::{Cursor, Put};
 use crate::{Cpu, Tid, TraceId};
 
 bitflags::bitflags! {
@@ -32,6 +34,12 @@ pub struct Aux {
     pub flags: AuxFlags,
 }
 
+impl Aux {
+    pub(super) fn parse(mut body: Cursor) -> Option<Self> {
+        Some(Self { offset: body.u64()?, size: body.u64()?, flags: AuxFlags::from_bits_retain(body.u64()?) })
+    }
+}
+
 /// A `PERF_RECORD_AUXTRACE`: the recorder's header for bytes that it copied from an AUX area.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Auxtrace {
@@ -50,6 +58,17 @@ pub struct Auxtrace {
 impl Auxtrace {
     pub(super) const RECORD_SIZE: u64 = 48;
 
+    pub(super) fn parse(mut body: Cursor) -> Option<Self> {
+        let _size = body.u64()?;
+        Some(Self {
+            offset: body.u64()?,
+            reference: body.u64()?,
+            index: body.u32()?,
+            tid: Some(Tid(body.u32()? as i32)).filter(|&tid| tid != Tid::UNKNOWN),
+            cpu: body.cpu()?,
+        })
+    }
+
     pub(super) fn put(&self, size: u64, out: &mut Vec<u8>) {
         out.words(&[size, self.offset, self.reference]);
         let tid = self.tid.unwrap_or(Tid::UNKNOWN).0 as u32;
@@ -67,7 +86,23 @@ pub struct HwId {
 }
 
 impl HwId {
+    pub(super) fn from_word(word: u64) -> Result<Self, String> {
+        match (word >> 60, word >> 56 & 0xf) {
+            (0, minor) => {
+                Ok(Self { trace_id: TraceId(word as u8), sink: (minor > 0).then_some((word >> 8) as u32) })
+            }
+            (major, minor) => Err(format!("trace IDs are in version {major}.{minor}, and only 0.x is known")),
+        }
+    }
+
     pub(super) fn word(self) -> u64 {
         u64::from(self.trace_id.0) | self.sink.map_or(0, |sink| u64::from(sink) << 8 | 1 << 56)
+    }
+}
+
+impl fmt::Display for HwId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.trace_id.0)?;
+        self.sink.map_or(Ok(()), |sink| write!(f, " on sink {sink:#x}"))
     }
 }

@@ -45,6 +45,8 @@ bitflags::bitflags! {
         const BRANCH_STACK = 1 << 11;
         /// The event's ID, at a place that does not depend on the other fields.
         const IDENTIFIER = 1 << 16;
+        /// The latest trace.
+        const AUX = 1 << 20;
         const _ = !0;
     }
 
@@ -124,6 +126,8 @@ impl Attr {
     /// The software event that counts nothing and only carries sideband.
     pub const DUMMY: u64 = 9;
 
+    /// The greatest type that the kernel fixes. PMUs get the numbers after it.
+    pub(super) const LAST_FIXED: u32 = 5;
     const FULL_SIZE: usize = 144;
     const COMMON_SIZE: usize = 128;
 

@@ -6,9 +6,9 @@ use bytes::{BufMut, Bytes};
 
 use super::change::{BUILD_ID_ROOM, put_build_id};
 use super::event::attr_size;
-use super::layout::{feature, misc};
-use super::wire::Put;
-use super::{Event, SampleType};
+use super::layout::{RECORD_HEADER, feature, misc};
+use super::wire::{Cursor, Put, mode};
+use super::{Attr, Event, SampleType};
 use crate::{BuildId, Pid};
 
 /// What a perf.data header says about the machine. Whatever is empty is not in the file.
@@ -37,6 +37,27 @@ pub struct Features {
 }
 
 impl Features {
+    /// Takes in a section. It ignores those that it has no field for.
+    pub(super) fn read_section(&mut self, number: u8, contents: &Bytes) -> Option<()> {
+        let mut body = Cursor(contents);
+        match number {
+            feature::HOSTNAME => self.hostname = body.counted_string()?,
+            feature::OS_RELEASE => self.os_release = body.counted_string()?,
+            feature::VERSION => self.version = body.counted_string()?,
+            feature::ARCH => self.arch = body.counted_string()?,
+            feature::CPU_DESCRIPTION => self.cpu_description = body.counted_string()?,
+            feature::CPUID => self.cpuid = body.counted_string()?,
+            feature::CPU_COUNT => self.cpu_count = Some((body.u32()?, body.u32()?)),
+            feature::COMMAND_LINE => self.command_line = body.list(Cursor::counted_string)?,
+            feature::PMU_MAPPINGS => {
+                self.pmus = body.list(|body| Some((body.u32()?, body.counted_string()?)))?
+            }
+            feature::TRACING_DATA => self.tracing_data = contents.clone(),
+            _ => {}
+        }
+        Some(())
+    }
+
     /// The contents of each section, by its number.
     pub(super) fn sections(&self, events: &[Event]) -> BTreeMap<u8, Vec<u8>> {
         let mut sections = BTreeMap::new();
@@ -77,6 +98,16 @@ impl Features {
     }
 }
 
+/// Reads the section that names the events.
+pub(super) fn parse_descriptions(mut body: Cursor) -> Option<Vec<Event>> {
+    let (count, size) = (body.u32()?, body.u32()?);
+    let event = |_| {
+        let (attr, ids) = (Attr::from_bytes(body.bytes(size.into())?), body.u32()?);
+        Some(Event { attr, name: body.counted_string()?, ids: body.words(ids.into())? })
+    };
+    (0..count).map(event).collect()
+}
+
 fn put_descriptions(events: &[Event], out: &mut Vec<u8>) {
     let size = attr_size(events);
     out.halves(&[events.len() as u32, size as u32]);
@@ -89,6 +120,24 @@ fn put_descriptions(events: &[Event], out: &mut Vec<u8>) {
 }
 
 impl BuildId {
+    pub(super) fn parse(misc: u16, mut body: Cursor) -> Option<Self> {
+        let (_pid, id, size) = (body.u32()?, body.bytes(BUILD_ID_ROOM as u64)?, body.u32()? as u8);
+        let len =
+            if misc & misc::BUILD_ID_SIZE != 0 { BUILD_ID_ROOM.min(size.into()) } else { BUILD_ID_ROOM };
+        Some(Self { id: id[..len].to_vec(), path: body.c_string(), mode: mode(misc) })
+    }
+
+    /// Reads the section, which is a run of build-ID records.
+    pub(super) fn parse_section(mut body: Cursor, build_ids: &mut Vec<Self>) -> Option<()> {
+        // A section in pipe mode may end in padding.
+        while body.0.len() >= RECORD_HEADER {
+            let (_kind, misc, size) = (body.u32()?, body.u16()?, body.u16()?);
+            let record = body.bytes(u64::from(size).checked_sub(RECORD_HEADER as u64)?)?;
+            build_ids.push(Self::parse(misc, Cursor(record))?);
+        }
+        Some(())
+    }
+
     /// Appends the body of a build-ID record, and returns its `misc` field.
     pub(super) fn put(&self, out: &mut Vec<u8>) -> u16 {
         out.put_i32_le(Pid::UNKNOWN.0);

@@ -19,6 +19,7 @@ macro_rules! record_kinds {
 pub mod kind {
     record_kinds! {
         MMAP = 1,
+        LOST = 2,
         COMM = 3,
         EXIT = 4,
         FORK = 7,
@@ -38,15 +39,22 @@ pub mod kind {
         ID_INDEX = 69,
         AUXTRACE_INFO = 70,
         AUXTRACE = 71,
+        EVENT_UPDATE = 78,
         TIME_CONV = 79,
         HEADER_FEATURE = 80,
         COMPRESSED = 81,
         COMPRESSED2 = 83,
+        SIMPLEPERF_KERNEL_SYMBOL = 32769,
+        SIMPLEPERF_SPLIT = 32772,
+        SIMPLEPERF_SPLIT_END = 32773,
+        SIMPLEPERF_EVENT_ID = 32774,
+        SIMPLEPERF_TRACING_DATA = 32777,
     }
 }
 
 /// Bits in the `misc` field of a record header. Their meaning depends on the record type.
 pub mod misc {
+    pub const MODE: u16 = 7;
     pub const MMAP_DATA: u16 = 1 << 13;
     pub const COMM_EXEC: u16 = 1 << 13;
     pub const FORK_EXEC: u16 = 1 << 13;
@@ -73,4 +81,8 @@ pub mod feature {
     pub const PMU_MAPPINGS: u8 = 16;
     pub const AUXTRACE: u8 = 18;
     pub const COMPRESSED: u8 = 27;
+    pub const SIMPLEPERF_FILE: u8 = 128;
+    pub const SIMPLEPERF_META_INFO: u8 = 129;
+    pub const SIMPLEPERF_FILE2: u8 = 132;
+    pub const SIMPLEPERF_INIT_MAP: u8 = 134;
 }

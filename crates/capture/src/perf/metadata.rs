@@ -1,7 +1,8 @@
 //! `PERF_RECORD_AUXTRACE_INFO`: how the trace units were set up.
 
-use super::wire::Put;
-use crate::{Cpu, Protocol, TimeConv, TraceId};
+use super::wire::{Cursor, Put};
+use crate::unit::names_etm4;
+use crate::{CoreProfile, Cpu, Etm3Config, Etm4Config, NoTrace, Protocol, TimeConv, TraceId};
 
 const AUX_INTEL_PT: u32 = 1;
 const AUX_CORESIGHT: u32 = 3;
@@ -81,6 +82,23 @@ impl PtInfo {
     /// In the event's `config`: the MTC period.
     pub const MTC_PERIOD: u64 = 0xf << 14;
 
+    fn parse(mut body: Cursor) -> Option<Self> {
+        let words = body.words(10)?;
+        // Later versions of perf added the rest.
+        let later: [u64; 7] = std::array::from_fn(|_| body.u64().unwrap_or(0));
+        let time = TimeConv { shift: words[1] as u8, mult: words[2] as u32, zero: words[3], short: None };
+        Some(Self {
+            pmu_type: words[0] as u32,
+            time: (words[4] != 0).then_some(time),
+            switches: words[7],
+            snapshot: words[8] != 0,
+            per_cpu: words[9] != 0,
+            tsc_ctc_ratio: (later[2] as u32, later[3] as u32),
+            max_non_turbo_ratio: later[5] as u8,
+            filter: Cursor(body.bytes(later[6])?).c_string(),
+        })
+    }
+
     fn put(&self, out: &mut Vec<u8>) {
         let time = self.time.unwrap_or_default();
         out.halves(&[AUX_INTEL_PT, 0]);
@@ -113,6 +131,22 @@ impl PtInfo {
 }
 
 impl CoreSightInfo {
+    fn parse(mut body: Cursor) -> Result<Self, String> {
+        let words = body.words(3).ok_or("the cs_etm header is cut short")?;
+        let (version, count) = (words[0], words[1] as u32);
+        if version > 2 {
+            return Err(format!("it has cs_etm version {version}, and only 0 to 2 are known"));
+        } else if count == 0 {
+            return Err("it describes no CPU".into());
+        }
+        let cpus = (1..=count).map(|number| {
+            CoreSightCpu::parse(version, &mut body)
+                .map_err(|problem| format!("CPU block {number} of {count} {problem}"))
+        });
+        let cpus = cpus.collect::<Result<_, _>>()?;
+        Ok(Self { version, pmu_type: (words[1] >> 32) as u32, snapshot: words[2] != 0, cpus })
+    }
+
     fn put(&self, out: &mut Vec<u8>) {
         out.halves(&[AUX_CORESIGHT, 0]);
         out.words(&[
@@ -132,6 +166,60 @@ impl CoreSightInfo {
 }
 
 impl CoreSightCpu {
+    fn parse(version: u64, body: &mut Cursor) -> Result<Self, String> {
+        const CUT: &str = "is cut short";
+        let (magic, cpu) = (body.u64().ok_or(CUT)?, body.u64().ok_or(CUT)?);
+        let needed = match magic {
+            MAGIC_ETM3 => 4,
+            MAGIC_ETM4 => 7,
+            MAGIC_ETE => 8,
+            _ => return Err(format!("has the unknown magic number {magic:#x}")),
+        };
+        let count = if version == 0 { needed as u64 } else { body.u64().ok_or(CUT)? };
+        let words = body.words(count).ok_or(CUT)?;
+        if words.len() < needed {
+            return Err(format!("has {count} registers of the {needed} needed"));
+        }
+        let register = |index: usize| words[index] as u32;
+        let profile = CoreProfile::Application;
+        let (protocol, auth_status) = if magic == MAGIC_ETM3 {
+            (
+                Protocol::etm3_or_ptm(Etm3Config {
+                    cr: register(0),
+                    ccer: register(2),
+                    idr: register(3),
+                    profile,
+                }),
+                0,
+            )
+        } else {
+            // simpleperf uses the ETE layout for any unit that has TRCDEVARCH.
+            let devarch = (magic == MAGIC_ETE).then(|| register(7)).filter(|&devarch| !names_etm4(devarch));
+            let [configr, idr0, idr1, idr2, idr8] = [0, 2, 3, 4, 5].map(register);
+            let architecture = if devarch.is_some() { 9 } else { 8 };
+            (
+                Protocol::Etm4(Etm4Config {
+                    configr,
+                    idr0,
+                    idr1,
+                    idr2,
+                    idr8,
+                    devarch,
+                    profile,
+                    architecture,
+                }),
+                register(6),
+            )
+        };
+        Ok(Self {
+            cpu: Cpu(cpu as u32),
+            protocol,
+            trace_id: TraceId(register(1) as u8 & 0x7f),
+            auth_status,
+            timestamp_source: words.get(needed).map(|&source| source as i64),
+        })
+    }
+
     fn parameters(&self, version: u64) -> (u64, Vec<u64>) {
         let id = self.trace_id.0.into();
         match self.protocol {
@@ -154,10 +242,33 @@ impl CoreSightCpu {
 }
 
 impl TraceInfo {
+    pub(super) fn parse(mut body: Cursor) -> Result<Self, NoTrace> {
+        let cut = || NoTrace::BadMetadata("the AUXTRACE_INFO record is cut short".into());
+        let other = match body.u64().ok_or_else(cut)? as u32 {
+            AUX_INTEL_PT => return PtInfo::parse(body).map(Self::Pt).ok_or_else(cut),
+            AUX_CORESIGHT => {
+                return CoreSightInfo::parse(body).map(Self::CoreSight).map_err(NoTrace::BadMetadata);
+            }
+            2 => "Intel BTS".into(),
+            4 => "Arm SPE".into(),
+            5 => "s390 CPU-measurement sampling".into(),
+            6 => "HiSilicon PCIe trace".into(),
+            unknown => format!("of type {unknown}"),
+        };
+        Err(NoTrace::OtherAux(other))
+    }
+
     pub(super) fn put(&self, out: &mut Vec<u8>) {
         match self {
             Self::CoreSight(info) => info.put(out),
             Self::Pt(info) => info.put(out),
         }
     }
+}
+
+/// Reads a `TIME_CONV` record. Old ones stop after the first three fields.
+pub(super) fn parse_time_conv(mut body: Cursor) -> Option<TimeConv> {
+    let (shift, mult, zero) = (body.u64()? as u8, body.u64()? as u32, body.u64()?);
+    let short = body.words(3).filter(|words| words[2] & 0xff00 != 0).map(|words| (words[0], words[1]));
+    Some(if mult == 0 { TimeConv::default() } else { TimeConv { shift, mult, zero, short } })
 }

@@ -4,11 +4,20 @@
 
 mod aux_area;
 mod change;
+mod coresight;
 mod event;
+mod event_name;
 mod features;
+mod header;
 mod layout;
 mod metadata;
+mod pt;
+mod reader;
+mod records;
 mod sample;
+mod simpleperf;
+mod store;
+mod trace;
 mod wire;
 mod writer;
 
@@ -16,5 +25,7 @@ pub use aux_area::{Aux, AuxFlags, Auxtrace, HwId};
 pub use event::{Attr, AttrFlags, Event, SampleType};
 pub use features::Features;
 pub use metadata::{CoreSightCpu, CoreSightInfo, PtInfo, TraceInfo};
+pub(crate) use reader::{read_file, read_folder};
 pub use sample::{BranchEntry, Sample};
+pub(crate) use store::Store;
 pub use writer::{Compression, IdIndexEntry, Writer};

@@ -1,0 +1,46 @@
+//! Gets the bytes of an input without copying them.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::{Error, Result};
+
+/// The name that stands for standard input.
+pub const STDIN: &str = "-";
+
+/// Maps a file. A pipe, or standard input, is first copied to an unnamed temporary file.
+pub fn map(path: &Path) -> Result<Bytes> {
+    let bytes = if path != Path::new(STDIN) {
+        File::open(path)
+            .and_then(|file| if file.metadata()?.is_file() { map_file(&file) } else { spool(file) })
+    } else if io::stdin().is_terminal() {
+        Err(io::Error::other("standard input is a terminal; pipe a capture in, or name a file"))
+    } else {
+        spool(io::stdin().lock())
+    };
+    bytes.map_err(|source| Error::Io { path: path.to_owned(), source })
+}
+
+/// The folder that holds `path`.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn spool(mut input: impl Read) -> io::Result<Bytes> {
+    let copy = tempfile::tempfile().and_then(|mut file| io::copy(&mut input, &mut file).map(|_| file));
+    let file = copy.map_err(|error| {
+        let folder = std::env::temp_dir();
+        io::Error::new(error.kind(), format!("copying it to {} (set by TMPDIR): {error}", folder.display()))
+    })?;
+    map_file(&file)
+}
+
+#[allow(unsafe_code)]
+fn map_file(file: &File) -> io::Result<Bytes> {
+    // SAFETY: the mapping is only read, and every offset is checked against its length. As with
+    // any mapped input, nobody may shorten the file meanwhile.
+    unsafe { memmap2::Mmap::map(file) }.map(Bytes::from_owner)
+}

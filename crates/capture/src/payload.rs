@@ -1,0 +1,78 @@
+//! Where a buffer's bytes are kept until they are decoded.
+
+use std::io::Read;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+
+/// No AUX area is larger, so a block that claims more is damaged.
+const MAX_BLOCK: u64 = 1 << 31;
+
+/// Trace bytes, or the means to get them.
+#[derive(Clone, Debug)]
+pub enum Payload {
+    Plain(Bytes),
+    /// Part of what a block decompresses to.
+    Compressed(Arc<Block>, Range<usize>),
+}
+
+/// A zstd frame that several buffers may share.
+#[derive(Debug)]
+pub struct Block {
+    frame: Bytes,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Kept only until each part has been loaded, so that memory stays flat.
+    contents: Option<Bytes>,
+    parts: usize,
+    loads: usize,
+}
+
+impl Payload {
+    /// All of a frame. Its length is not stored, so it counts as the greatest possible.
+    pub fn compressed(frame: Bytes) -> Self {
+        Self::Compressed(Arc::new(Block { frame, state: Mutex::default() }), 0..MAX_BLOCK as usize)
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Plain(bytes) => bytes.len(),
+            Self::Compressed(_, range) => range.len(),
+        }
+    }
+
+    pub fn slice(&self, part: Range<usize>) -> Self {
+        match self {
+            Self::Plain(bytes) => Self::Plain(bytes.slice(part)),
+            Self::Compressed(block, range) => {
+                block.state.lock().unwrap_or_else(PoisonError::into_inner).parts += 1;
+                Self::Compressed(block.clone(), range.start + part.start..range.start + part.end)
+            }
+        }
+    }
+
+    pub fn load(&self) -> Option<Bytes> {
+        let (block, range) = match self {
+            Self::Plain(bytes) => return Some(bytes.clone()),
+            Self::Compressed(block, range) => (block, range.clone()),
+        };
+        let mut state = block.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let contents = state.contents.take().unwrap_or_else(|| decompress(&block.frame));
+        state.loads = (state.loads + 1) % state.parts.max(1);
+        state.contents = (state.loads > 0).then(|| contents.clone());
+        (range.end <= contents.len()).then(|| contents.slice(range))
+    }
+}
+
+/// As much of a frame as can be read.
+fn decompress(frame: &[u8]) -> Bytes {
+    let mut contents = Vec::new();
+    // An error leaves the bytes before it, and the parts after them fail for being out of range.
+    let _ = zstd::Decoder::with_buffer(frame)
+        .and_then(|decoder| decoder.take(MAX_BLOCK).read_to_end(&mut contents));
+    contents.into()
+}

@@ -1,0 +1,182 @@
+//! Turns an `intel_pt` recording into a source and a queue for each AUX area.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use memchr::memmem;
+
+use super::trace::{Chunk, Missing, Owner, Stream};
+use super::{AuxFlags, PtInfo};
+use crate::payload::Payload;
+use crate::unit::PT_SYNC;
+use crate::{
+    Buffer, Capture, Clock, Framing, Moment, NoTrace, Protocol, PtConfig, Queue, Seam, Source, SourceId,
+};
+
+/// In the event's `config`: the `branch` term was given, and its value.
+const PASS_THROUGH: u64 = 1;
+const BRANCH: u64 = 1 << 13;
+/// The recorder pads each payload with fewer zeros than this.
+const PADDING: usize = 8;
+
+/// A run of trace bytes from `chunk`, at `offset` in the stream.
+struct Piece<'a> {
+    chunk: &'a Chunk,
+    offset: u64,
+    bytes: Bytes,
+    seam: Seam,
+}
+
+pub fn assemble(
+    info: &PtInfo,
+    streams: BTreeMap<Owner, Stream>,
+    capture: &mut Capture,
+) -> Result<Missing, NoTrace> {
+    let no_event = || NoTrace::BadMetadata(format!("no event has the intel_pt type {}", info.pmu_type));
+    let config =
+        config(info, capture.trace_event().ok_or_else(no_event)?.attr.config, &capture.features.cpuid);
+    let time = info.time.filter(|_| config.tsc && capture.timed_sideband);
+    capture.clock = time.map_or(Clock::None, Clock::Kernel);
+
+    let mut missing = Missing::default();
+    for (owner, stream) in streams.into_iter().filter(|(_, stream)| !stream.chunks.is_empty()) {
+        let source = SourceId(capture.sources.len() as u32);
+        let name = match owner {
+            Owner::Cpu(cpu) => format!("CPU {cpu}"),
+            Owner::Thread(tid) => format!("thread {tid}"),
+        };
+        capture.sources.push(Source {
+            protocol: Protocol::Pt(config),
+            cpu: owner.cpu(),
+            trace_id: None,
+            name,
+        });
+        let pieces = if info.snapshot {
+            join_snapshots(&stream.chunks)
+        } else {
+            split_at_losses(&stream, &mut missing)
+        };
+        let buffer = |Piece { chunk, offset, bytes, seam }| {
+            let reference = chunk.header.reference;
+            let moment = chunk
+                .moment
+                .max(Moment(time.filter(|_| reference != 0).map_or(0, |time| time.nanos(reference))));
+            let (framing, payload) = (Framing::Raw(source), Payload::Plain(bytes));
+            Buffer { framing, offset, moment, reference, seam, tid: owner.tid(), payload }
+        };
+        let mut buffers: Vec<_> =
+            pieces.into_iter().filter(|piece| !piece.bytes.is_empty()).map(buffer).collect();
+        if let Some(first) = buffers.first_mut() {
+            first.seam = Seam::Restart;
+        }
+        capture.queues.push(Queue { tid: owner.tid(), buffers });
+    }
+    Ok(missing)
+}
+
+fn config(info: &PtInfo, bits: u64, cpuid: &str) -> PtConfig {
+    let period = (bits & PtInfo::MTC_PERIOD) >> PtInfo::MTC_PERIOD.trailing_zeros();
+    PtConfig {
+        tsc: bits & PtInfo::TSC != 0,
+        mtc_period: (bits & PtInfo::MTC != 0).then_some(period as u8),
+        cyc: bits & PtInfo::CYC != 0,
+        return_compression: bits & PtInfo::NO_RETURN_COMPRESSION == 0,
+        branches: bits & (PASS_THROUGH | BRANCH) != PASS_THROUGH,
+        tsc_ctc_ratio: info.tsc_ctc_ratio,
+        max_non_turbo_ratio: info.max_non_turbo_ratio,
+        cpu: parse_cpuid(cpuid),
+    }
+}
+
+fn parse_cpuid(cpuid: &str) -> Option<(u16, u8, u8)> {
+    let mut numbers = cpuid.strip_prefix("GenuineIntel,")?.split(',');
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}
+
+/// The payloads that hold bytes. Only simpleperf compresses, and it has no Intel PT.
+fn payloads(chunks: &[Chunk]) -> impl Iterator<Item = (&Chunk, Bytes)> {
+    chunks.iter().filter_map(|chunk| match &chunk.payload {
+        Payload::Plain(bytes) if !bytes.is_empty() => Some((chunk, bytes.clone())),
+        _ => None,
+    })
+}
+
+/// Payloads follow each other without a break, except where the kernel says that the area was full.
+fn split_at_losses<'a>(stream: &'a Stream, missing: &mut Missing) -> Vec<Piece<'a>> {
+    let truncated = stream.notes.iter().filter(|note| note.aux.flags.contains(AuxFlags::TRUNCATED));
+    let mut losses: Vec<u64> = truncated.map(|note| note.aux.offset.saturating_add(note.aux.size)).collect();
+    losses.sort_unstable();
+
+    let mut pieces = Vec::new();
+    let mut end = None;
+    let mut payloads = payloads(&stream.chunks).peekable();
+    while let Some((chunk, mut bytes)) = payloads.next() {
+        let mut offset = chunk.header.offset;
+        // Padding may fall in the middle of a packet. The next offset shows how much there is.
+        let padding = payloads.peek().and_then(|(next, _)| chunk.end().checked_sub(next.header.offset));
+        if let Some(padding) = padding.filter(|&padding| padding < PADDING.min(bytes.len()) as u64) {
+            bytes.truncate(bytes.len() - padding as usize);
+        }
+        let hole = end.map_or(0, |end| offset.saturating_sub(end));
+        *missing = missing.plus(hole);
+        let mut seam = if hole > 0 { Seam::Lost } else { Seam::Contiguous };
+        let stop = offset.saturating_add(bytes.len() as u64);
+        let within =
+            losses.partition_point(|&loss| loss < offset)..losses.partition_point(|&loss| loss < stop);
+        for &loss in &losses[within] {
+            pieces.push(Piece { chunk, offset, bytes: bytes.split_to((loss - offset) as usize), seam });
+            (offset, seam) = (loss, Seam::Lost);
+        }
+        pieces.push(Piece { chunk, offset, bytes, seam });
+        end = Some(stop);
+    }
+    pieces
+}
+
+/// Each snapshot is a copy of the whole area, so it may repeat the end of the one before.
+fn join_snapshots(chunks: &[Chunk]) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::<Piece>::new();
+    let mut previous = Bytes::new();
+    for (chunk, bytes) in payloads(chunks) {
+        let (start, seam) = match (overlap(&previous, &bytes), pieces.last_mut()) {
+            (Some(Overlap { resume, .. }), _) if resume == bytes.len() => continue,
+            (Some(Overlap { resume, padding }), Some(last)) => {
+                last.bytes.truncate(last.bytes.len().saturating_sub(padding));
+                (resume, Seam::Contiguous)
+            }
+            _ => (0, Seam::Lost),
+        };
+        let offset = chunk.header.offset.wrapping_add(start as u64);
+        pieces.push(Piece { chunk, offset, bytes: bytes.slice(start..), seam });
+        previous = bytes;
+    }
+    pieces
+}
+
+struct Overlap {
+    /// Where the later snapshot has its first new byte.
+    resume: usize,
+    /// How many zeros at the end of the earlier one are not trace.
+    padding: usize,
+}
+
+/// Finds the longest end of `earlier` that `later` repeats from its first sync point.
+fn overlap(earlier: &[u8], later: &[u8]) -> Option<Overlap> {
+    /// Comparing this much of the end first rules out nearly every wrong place cheaply.
+    const PROBE: usize = 256;
+    /// A loop traced without timestamps can pass the probe anywhere, so full comparisons are limited.
+    const ATTEMPTS: usize = 64;
+    let zeros = earlier.iter().rev().take(PADDING - 1).take_while(|&&byte| byte == 0).count();
+    let earlier = &earlier[..earlier.len() - zeros];
+    let start = memmem::find(later, &PT_SYNC)?;
+    let repeated = &later[start..];
+    let tails = memmem::find_iter(earlier, &PT_SYNC).map(|sync| &earlier[sync..]);
+    let probe = |tail: &&[u8]| {
+        repeated
+            .get(..tail.len())
+            .is_some_and(|head| head.ends_with(&tail[tail.len().saturating_sub(PROBE)..]))
+    };
+    let end = start + tails.filter(probe).take(ATTEMPTS).find(|tail| repeated.starts_with(tail))?.len();
+    let real_zeros = later[end..].iter().take(zeros).take_while(|&&byte| byte == 0).count();
+    Some(Overlap { resume: end + real_zeros, padding: zeros - real_zeros })
+}
