@@ -1,1 +1,31 @@
 //! Turns an address in a traced process into code bytes, a symbol and a source line.
+//!
+//! A [`System`] replays a capture's sideband once. After that it says which [`Thread`] had a thread
+//! ID at any moment and which [`Region`] of code an address was in. Files are found and read only
+//! when something in them is asked for, and whatever could not be found becomes a [`Problem`].
+
+mod dso;
+mod elf;
+mod files;
+mod find;
+mod history;
+mod jit;
+mod kernel;
+mod load;
+mod memory;
+mod names;
+mod options;
+mod problem;
+mod source;
+mod symbols;
+mod system;
+mod used;
+
+pub use dso::Dso;
+pub use history::{CommId, RegionId, Security, SpaceId, Thread, World};
+pub use names::printable;
+pub use options::Options;
+pub use problem::{Cause, Error, Problem, Rejection};
+pub use source::{LineRow, SourceLine};
+pub use system::{Region, Symbol, System};
+pub use used::UsedFile;

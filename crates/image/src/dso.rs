@@ -1,0 +1,194 @@
+//! One binary, loaded piece by piece as it is asked about.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use object::elf::ET_REL;
+
+use crate::elf::Unwind;
+use crate::files::file_name;
+use crate::find::{Binary, BuildId};
+use crate::kernel::module_name;
+use crate::load::{Image, Loader, Names, Origin};
+use crate::names::printable;
+use crate::problem::Problem;
+use crate::source::Lines;
+use crate::symbols::Chosen;
+
+/// A program, a library, the kernel, or anything else that holds code. The term is perf's.
+pub struct Dso {
+    name: String,
+    short_name: String,
+    /// As recorded.
+    pub(crate) path: String,
+    pub(crate) origin: Origin,
+    pub(crate) loader: Arc<Loader>,
+    pub(crate) image: OnceLock<Image>,
+    names: OnceLock<Names>,
+    unwind: OnceLock<Unwind>,
+    dwarf: OnceLock<Option<Dwarf>>,
+    pub(crate) code_missed: Flag,
+    name_missed: Flag,
+}
+
+pub(crate) struct Dwarf {
+    pub lines: Lines,
+    /// The files, besides the binary itself, that it was read from.
+    pub files: Vec<Binary>,
+}
+
+/// Remembers that something happened, without threads fighting over its cache line.
+#[derive(Default)]
+pub(crate) struct Flag(AtomicBool);
+
+impl Flag {
+    pub fn set(&self) {
+        if !self.is_set() {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    fn is_set(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Dso {
+    /// The name that `perf script` prints: the recorded path, or one such as `[kernel.kallsyms]`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The name that `perf report` prints: the path's last part, or `[name]` for a kernel module.
+    pub fn short_name(&self) -> &str {
+        &self.short_name
+    }
+
+    /// The build ID in hexadecimal: the file's, or the recorded one if there is no file.
+    pub fn build_id(&self) -> Option<String> {
+        let own = self.image().binary.as_ref().and_then(Binary::build_id);
+        own.as_ref().or(self.recorded_build_id()).map(BuildId::to_string)
+    }
+
+    /// The ELF file that was found for it on this machine.
+    pub fn file(&self) -> Option<&Path> {
+        Some(&self.image().binary.as_ref()?.path)
+    }
+
+    /// Whether it is the kernel, a module or code that the kernel made.
+    pub fn is_kernel(&self) -> bool {
+        matches!(self.origin, Origin::Kernel | Origin::Module { .. } | Origin::Generated(_))
+    }
+
+    /// Whether the code is 64-bit, if there is an ELF file to tell.
+    pub fn is_64_bit(&self) -> Option<bool> {
+        Some(self.image().binary.as_ref()?.elf.is_64)
+    }
+
+    pub(crate) fn new(path: &str, origin: Origin, loader: &Arc<Loader>) -> Self {
+        let (name, short_name) = match &origin {
+            // perf keeps a module's path only if it stored a build ID under it.
+            Origin::Module { wanted, .. } if wanted.build_id.is_some() => {
+                (path.to_owned(), module_name(path))
+            }
+            Origin::Module { .. } => (module_name(path), module_name(path)),
+            _ => (path.to_owned(), file_name(path).to_owned()),
+        };
+        Self {
+            name: printable(name.as_bytes()),
+            short_name: printable(short_name.as_bytes()),
+            path: path.to_owned(),
+            origin,
+            loader: Arc::clone(loader),
+            image: OnceLock::new(),
+            names: OnceLock::new(),
+            unwind: OnceLock::new(),
+            dwarf: OnceLock::new(),
+            code_missed: Flag::default(),
+            name_missed: Flag::default(),
+        }
+    }
+
+    pub(crate) fn recorded_build_id(&self) -> Option<&BuildId> {
+        match &self.origin {
+            Origin::File { wanted, .. } | Origin::Module { wanted, .. } => wanted.build_id.as_ref(),
+            Origin::Kernel => self.loader.kernel.build_id.as_ref(),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn image(&self) -> &Image {
+        self.image.get_or_init(|| self.loader.image(&self.origin, &self.path))
+    }
+
+    pub(crate) fn names(&self) -> &Names {
+        self.names.get_or_init(|| self.loader.names(&self.origin, &self.path, self.image()))
+    }
+
+    /// The file, unless its addresses are only section offsets, as a module's are.
+    fn linked_binary(&self) -> Option<&Binary> {
+        self.image().binary.as_ref().filter(|binary| binary.elf.kind != ET_REL)
+    }
+
+    fn unwind(&self) -> &Unwind {
+        self.unwind
+            .get_or_init(|| self.linked_binary().map(|binary| Unwind::read(&binary.elf)).unwrap_or_default())
+    }
+
+    pub(crate) fn dwarf(&self) -> Option<&Dwarf> {
+        let read = || {
+            let has_dwarf = |file: &Binary| file.elf.section(".debug_info").is_some();
+            let (binary, finder) = (self.linked_binary()?, &self.loader.finder);
+            let separate = if has_dwarf(binary) {
+                None
+            } else {
+                Some(finder.debug_file(binary, &self.path, has_dwarf)?)
+            };
+            let debug = separate.as_ref().unwrap_or(binary);
+            let supplement = finder.supplement(debug);
+            let lines = Lines::read(&debug.elf, supplement.as_ref().map(|file| &file.elf))?;
+            Some(Dwarf { lines, files: separate.into_iter().chain(supplement).collect() })
+        };
+        self.dwarf.get_or_init(read).as_ref()
+    }
+
+    /// Here and below, addresses are link-time ones; `None` if there is no file to give one.
+    pub(crate) fn symbol(&self, address: Option<u64>) -> Option<&Chosen> {
+        let table = &self.names().table;
+        let symbol = address.and_then(|address| table.covering(address).next());
+        if symbol.is_none() {
+            self.name_missed.set();
+        }
+        symbol
+    }
+
+    /// A symbol's guessed size can span many stripped functions, so the unwind tables come before it.
+    pub(crate) fn function(&self, address: u64) -> Option<Range<u64>> {
+        let covering = || self.names().table.covering(address);
+        (covering().find(|symbol| symbol.sized).map(|symbol| symbol.range.clone()))
+            .or_else(|| self.unwind().function(address))
+            .or_else(|| covering().next().map(|symbol| symbol.range.clone()))
+    }
+
+    pub(crate) fn landing_pad(&self, return_address: u64) -> Option<u64> {
+        self.unwind().landing_pad(&self.linked_binary()?.elf, return_address)
+    }
+
+    pub(crate) fn problems(&self) -> impl Iterator<Item = Problem> {
+        let image = self.image.get();
+        let code = image.filter(|_| self.code_missed.is_set()).and_then(|image| image.lack.as_ref());
+        let names =
+            self.names.get().filter(|_| self.name_missed.is_set()).and_then(|names| names.lack.as_ref());
+        let causes = [code, image.and_then(|image| image.doubt.as_ref()), names.filter(|_| names != code)];
+        causes.into_iter().flatten().map(|cause| Problem { dso: self.name.clone(), cause: cause.clone() })
+    }
+}
+
+impl std::fmt::Debug for Dso {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Dso").field(&self.name).finish()
+    }
+}

@@ -1,0 +1,82 @@
+//! Reading files, and the few shapes of text that they hold.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use crate::elf::MAX_EXPANDED_LEN;
+
+/// Maps a regular file. A capture can name any path, and a FIFO or device would never end.
+pub(crate) fn map(path: &Path) -> io::Result<Bytes> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() == 0 {
+        return Ok(Bytes::new());
+    }
+    // SAFETY: The mapping is private and only read. Like every tool that maps binaries, we rely on
+    // nobody truncating one meanwhile.
+    #[allow(unsafe_code)]
+    let mapping = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
+    Ok(Bytes::from_owner(mapping))
+}
+
+/// Expands a file whose extension says that it is compressed, as kernel modules often are.
+pub(crate) fn expand(path: &Path, data: &Bytes) -> Option<Bytes> {
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("xz") => expand_xz(data),
+        Some("gz") => read_bounded(flate2::read::GzDecoder::new(&**data)),
+        Some("zst") => read_bounded(zstd::Decoder::with_buffer(&**data).ok()?),
+        _ => Some(data.clone()),
+    }
+}
+
+pub(crate) fn expand_xz(data: &[u8]) -> Option<Bytes> {
+    const MAX_DICTIONARY_KIB: u32 = 128 << 10;
+    read_bounded(lzma_rust2::XzReader::new_mem_limit(data, false, MAX_DICTIONARY_KIB))
+}
+
+fn read_bounded(reader: impl Read) -> Option<Bytes> {
+    let mut data = Vec::new();
+    reader.take(MAX_EXPANDED_LEN).read_to_end(&mut data).ok()?;
+    Some(data.into())
+}
+
+/// A path of the traced machine, made relative so that it stays inside any folder it is joined to.
+pub(crate) fn relative(path: &str) -> PathBuf {
+    let mut relative = PathBuf::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(relative.pop()),
+            _ => relative.push(part),
+        }
+    }
+    relative
+}
+
+/// The last part of a path of the traced machine.
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// The lines of a text, without a byte order mark or the space around them.
+pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii)
+}
+
+/// The first word of a line, and the rest from the next word on.
+pub(crate) fn split_word(line: &[u8]) -> (&[u8], &[u8]) {
+    let (word, rest) = line.split_at(line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()));
+    (word, rest.trim_ascii_start())
+}
+
+/// A hexadecimal number, with or without `0x`.
+pub(crate) fn hex(word: &[u8]) -> Option<u64> {
+    let digits = if let [b'0', b'x' | b'X', digits @ ..] = word { digits } else { word };
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}

@@ -1,0 +1,290 @@
+//! Goes through a capture's sideband once, to build its [`History`].
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use capture::{Arch, Capture, Change, Clock, Map, Mode, Moment, Pid, Program};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::History;
+use super::dumps::{Audience, Dumps};
+use super::layout::{DsoId, Layout, Mapping, Regions};
+use super::tasks::{ProgramId, Tasks};
+use super::timeline::Timeline;
+use crate::dso::Dso;
+use crate::find::{Binary, BuildId, Wanted, apk};
+use crate::jit;
+use crate::kernel::{self, PokeLog};
+use crate::load::{Loader, Origin};
+use crate::memory::Memory;
+use crate::problem::{Error, Rejection};
+use crate::symbols::Batch;
+
+/// What makes two mappings be of the same binary.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    File(Wanted),
+    Anonymous(String, Pid),
+    Module(Wanted, u64),
+}
+
+/// Functions from jitdumps, each with its moment.
+type Compiled = Vec<(Moment, Mapping)>;
+
+struct Replay<'a> {
+    capture: &'a Capture,
+    loader: &'a Arc<Loader>,
+    build_ids: FxHashMap<&'a str, &'a [u8]>,
+    dsos: Vec<Dso>,
+    dso_ids: FxHashMap<Key, DsoId>,
+    regions: Regions,
+}
+
+impl History {
+    pub fn replay(capture: &Capture, loader: &Arc<Loader>) -> Result<Self, Error> {
+        let host_files = capture.sideband.build_ids.iter().filter(|file| !is_guest(file.mode));
+        let mut replay = Replay {
+            capture,
+            loader,
+            build_ids: host_files.map(|file| (file.path.as_str(), file.id.as_slice())).collect(),
+            dsos: Vec::new(),
+            dso_ids: FxHashMap::default(),
+            regions: Regions::default(),
+        };
+        let programs = replay.programs()?;
+        let dumps = replay.dumps();
+        let tasks = replay.tasks();
+        let (kernel, pokes) = replay.kernel();
+        let guest = replay.add("[guest]", Origin::Guest);
+        Ok(Self {
+            guest: replay.regions.id(Mapping::new(0..u64::MAX, guest, 0)),
+            dsos: replay.dsos,
+            mappings: replay.regions.mappings,
+            pokes: pokes.finish(),
+            tasks,
+            kernel,
+            programs,
+            dumps,
+            stand_in_names: elsa::sync::FrozenMap::new(),
+        })
+    }
+}
+
+impl<'a> Replay<'a> {
+    fn add(&mut self, path: &str, origin: Origin) -> DsoId {
+        self.dsos.push(Dso::new(path, origin, self.loader));
+        DsoId(self.dsos.len() as u32 - 1)
+    }
+
+    fn add_once(&mut self, key: Key, path: &str, origin: impl FnOnce() -> Origin) -> DsoId {
+        if let Some(&id) = self.dso_ids.get(&key) {
+            return id;
+        }
+        let id = self.add(path, origin());
+        self.dso_ids.insert(key, id);
+        id
+    }
+
+    fn wanted(&self, map: &Map) -> Wanted {
+        let build_id = map.build_id.as_deref().or_else(|| self.build_ids.get(map.path.as_str()).copied());
+        let (path, member) = apk::split(map.path.trim_end_matches(" (deleted)"), map.offset);
+        Wanted { path: path.to_owned(), build_id: build_id.and_then(BuildId::recorded), member }
+    }
+
+    /// An address copied from a vector table or a symbol has the Thumb bit set.
+    fn load_address(&self, address: u64) -> u64 {
+        if matches!(self.capture.arch, Some(Arch::X86 | Arch::X86_64)) { address } else { address & !1 }
+    }
+
+    fn programs(&mut self) -> Result<Layout, Error> {
+        let mut layout = Layout::default();
+        for Program { path, address } in &self.capture.sideband.programs {
+            let refuse = |rejection| Error::File { option: "--elf", path: path.clone(), rejection };
+            let binary = Binary::open_named(path)
+                .and_then(|file| file.check(self.capture.arch, None))
+                .map_err(refuse)?;
+            let segments = binary.elf.segments.clone();
+            let lowest =
+                segments.iter().map(|segment| segment.address).min().ok_or(refuse(Rejection::NoCode))?;
+            let shift = address.map_or(0, |address| self.load_address(address).wrapping_sub(lowest));
+            let dso = self.add(&path.to_string_lossy(), Origin::Program(Box::new(binary)));
+            // Firmware also runs code from segments of data. Those that are marked as code go on top.
+            for segment in segments.iter().rev().filter(|segment| segment.size > 0) {
+                let range = span(segment.address.wrapping_add(shift), segment.size);
+                layout.insert(Mapping::new(range, dso, shift), &mut self.regions);
+            }
+        }
+        Ok(layout)
+    }
+
+    fn dumps(&mut self) -> Dumps {
+        let mut dumps = Vec::new();
+        for dump in &self.capture.sideband.dumps {
+            let start = self.load_address(dump.address);
+            let dso =
+                self.add(&dump.path.to_string_lossy(), Origin::Dump(Memory::at(start, dump.bytes.clone())));
+            let mapping = Mapping::new(span(start, dump.bytes.len() as u64), dso, 0);
+            dumps.push((mapping, Audience { space: dump.space, source: dump.source }));
+        }
+        Dumps::new(&dumps, &mut self.regions)
+    }
+
+    fn tasks(&mut self) -> Tasks {
+        let mut tasks = Tasks::new();
+        let mut jitdumps = self.jitdumps();
+        let compilers: FxHashSet<Pid> = jitdumps.keys().map(|&(pid, _)| pid).collect();
+        let mut pending = BTreeMap::<Moment, Vec<(ProgramId, Mapping)>>::new();
+
+        let records = self.capture.sideband.records.iter().map(|(at, change)| (*at, Some(change)));
+        for (at, change) in records.chain([(Moment::END, None)]) {
+            while let Some(due) = pending.first_entry().filter(|due| *due.key() <= at) {
+                let (at, functions) = due.remove_entry();
+                for (program, function) in functions {
+                    tasks.program_mut(program).generations.map(at, function, None, &mut self.regions);
+                }
+            }
+            match change {
+                Some(Change::Map(map)) if is_user(map) => {
+                    tasks.mention(at, map.pid, map.tid);
+                    let program = tasks.program_of(map.pid);
+                    if let Some(functions) = jitdumps.remove(&(map.pid, map.path.as_str())) {
+                        for (compiled, function) in functions {
+                            pending.entry(compiled.max(at)).or_default().push((program, function));
+                        }
+                    // The bare memory under a jitdump's functions would only hide them.
+                    } else if map.executable && !(is_anonymous(&map.path) && compilers.contains(&map.pid)) {
+                        let mapping = self.user_mapping(map);
+                        tasks.program_mut(program).generations.map(at, mapping, None, &mut self.regions);
+                    }
+                }
+                Some(Change::Comm(comm)) => tasks.comm(at, comm),
+                Some(Change::Fork(task)) => tasks.fork(at, task),
+                Some(Change::Switch(switch)) => tasks.switch(at, switch),
+                Some(Change::ItraceStart(start)) => {
+                    tasks.run(at, start.origin.cpu, Some((start.pid, start.tid)))
+                }
+                // Trace can be dated after its thread's exit, so an exit changes nothing.
+                _ => {}
+            }
+        }
+        tasks
+    }
+
+    fn user_mapping(&mut self, map: &Map) -> Mapping {
+        let range = span(map.start, map.len);
+        if is_anonymous(&map.path) {
+            let has_own_name = map.path.starts_with("/memfd:") || map.path.starts_with("[anon");
+            let path = if has_own_name { map.path.clone() } else { jit::perf_map_path(map.pid) };
+            let dso =
+                self.add_once(Key::Anonymous(path.clone(), map.pid), &path, || Origin::Anonymous(map.pid));
+            return Mapping::new(range, dso, 0);
+        }
+        let offset = if map.path == "[vdso]" { 0 } else { map.offset };
+        let wanted = self.wanted(map);
+        let dso = self.add_once(Key::File(wanted.clone()), &map.path, || Origin::File { wanted, offset });
+        Mapping::new(range, dso, map.start.wrapping_sub(offset))
+    }
+
+    /// Reads the jitdumps that processes announced by mapping them.
+    fn jitdumps(&mut self) -> FxHashMap<(Pid, &'a str), Compiled> {
+        let mut dumps = FxHashMap::default();
+        for (_, change) in &self.capture.sideband.records {
+            if let Change::Map(map) = change
+                && jit::is_dump(&map.path)
+                && !dumps.contains_key(&(map.pid, map.path.as_str()))
+                && let Some((path, file)) = self.loader.finder.jit_file(&map.path)
+                && let Some(dump) = jit::Dump::parse(&file)
+            {
+                let dso = self.add(&map.path, Origin::Jit { path, file, symbols: dump.symbols });
+                let moment = |timestamp| match self.capture.clock {
+                    Clock::Kernel(clock) | Clock::Ordering(clock) if dump.counts_ticks => {
+                        Moment(clock.nanos(timestamp))
+                    }
+                    _ => Moment(timestamp),
+                };
+                let function = |load: &jit::Load| {
+                    let shift = load.address.wrapping_sub(load.offset);
+                    (moment(load.timestamp), Mapping::new(span(load.address, load.size), dso, shift))
+                };
+                dumps.insert((map.pid, map.path.as_str()), dump.loads.iter().map(function).collect());
+            }
+        }
+        dumps
+    }
+
+    fn kernel(&mut self) -> (Timeline<Layout>, PokeLog) {
+        let mut pokes = PokeLog::default();
+        let mut generations = Timeline::new(Layout::default());
+        let core = self.add(kernel::NAME, Origin::Kernel);
+        let mapping =
+            |range, dso, pokes: &PokeLog| Mapping { epoch: Some(pokes.now), ..Mapping::new(range, dso, 0) };
+        for range in self.loader.kernel.kcore.ranges().chain(self.loader.kernel.extent.clone()) {
+            generations.map(Moment(0), mapping(range, core, &pokes), None, &mut self.regions);
+        }
+
+        let is_kernel_change = |change: &Change| match change {
+            Change::Map(map) => {
+                map.mode == Mode::Kernel && map.path.starts_with(['/', '[']) && !kernel::is_kernel(map)
+            }
+            Change::Ksymbol(_) | Change::TextPoke(_) => true,
+            _ => false,
+        };
+        let mut changes: Vec<_> =
+            self.capture.sideband.records.iter().filter(|(_, change)| is_kernel_change(change)).collect();
+        // A module's size includes data that lies elsewhere, so it has to yield to the module after it.
+        changes.sort_by_key(|(at, change)| {
+            (*at, if let Change::Map(map) = change { map.start } else { u64::MAX })
+        });
+
+        for &(at, ref change) in changes {
+            let (range, dso) = match change {
+                // Under kptr_restrict every module is listed at 0.
+                Change::Map(map) if map.start != 0 => {
+                    let (wanted, base) = (self.wanted(map), map.start);
+                    let key = Key::Module(wanted.clone(), base);
+                    (span(base, map.len), self.add_once(key, &map.path, || Origin::Module { wanted, base }))
+                }
+                Change::Ksymbol(symbol) if !symbol.removed && symbol.address != 0 => {
+                    let mut symbols = Batch::<Vec<u8>>::default();
+                    symbols.push_function(symbol.address, symbol.len.into(), symbol.name.as_bytes());
+                    (
+                        span(symbol.address, symbol.len.into()),
+                        self.add(&symbol.name, Origin::Generated(symbols.finish())),
+                    )
+                }
+                Change::TextPoke(poke) if !poke.new.is_empty() => {
+                    pokes.push(poke.address, &poke.old, &poke.new);
+                    let mut layout = generations.latest().clone();
+                    for poked in layout.overlapping(span(poke.address, poke.new.len() as u64), &self.regions)
+                    {
+                        layout.insert(Mapping { epoch: Some(pokes.now), ..poked }, &mut self.regions);
+                    }
+                    generations.set(at, layout);
+                    continue;
+                }
+                _ => continue,
+            };
+            generations.map(at, mapping(range, dso, &pokes), Some(core), &mut self.regions);
+        }
+        (generations, pokes)
+    }
+}
+
+fn span(start: u64, len: u64) -> Range<u64> {
+    start..start.saturating_add(len)
+}
+
+fn is_guest(mode: Mode) -> bool {
+    matches!(mode, Mode::GuestKernel | Mode::GuestUser)
+}
+
+fn is_user(map: &Map) -> bool {
+    map.mode != Mode::Kernel && !is_guest(map.mode) && !kernel::is_kernel(map)
+}
+
+fn is_anonymous(path: &str) -> bool {
+    const PREFIXES: [&str; 8] =
+        ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "/memfd:", "[anon", "[heap]", "[stack"];
+    path.is_empty() || PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+}

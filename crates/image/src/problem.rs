@@ -1,0 +1,198 @@
+//! What can go wrong in finding code. Every message gives the cause and the remedy.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::names::printable_path as show;
+
+/// An option that cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A folder is not there.
+    #[error("{option} needs a folder, and {} is none", show(.path))]
+    NotAFolder {
+        /// The command-line option.
+        option: &'static str,
+        /// What it named.
+        path: PathBuf,
+    },
+    /// A file is unreadable or the wrong one.
+    #[error("{option}: {} {rejection}", show(.path))]
+    File {
+        /// The command-line option.
+        option: &'static str,
+        /// What it named.
+        path: PathBuf,
+        /// What is wrong with it.
+        rejection: Rejection,
+    },
+    /// debuginfod was asked for, but no server is known.
+    #[error("--debuginfod has no server to ask; give a URL or set DEBUGINFOD_URLS")]
+    NoServer,
+}
+
+/// Why a file that exists was not used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    /// The system refused to read it.
+    #[error("cannot be read: {0}")]
+    Unreadable(String),
+    /// It is something other than a sound ELF file.
+    #[error("is not a usable ELF file ({0})")]
+    NotElf(String),
+    /// It holds symbols or debug information, but no code that could be loaded.
+    #[error("has no loadable code, like a separate debug file or an object file")]
+    NoCode,
+    /// It is another build.
+    #[error("has build ID {}, but the capture recorded {expected}", found.as_deref().unwrap_or("none"))]
+    WrongBuildId {
+        /// The capture's build ID.
+        expected: String,
+        /// The file's.
+        found: Option<String>,
+    },
+    /// It is for another processor.
+    #[error("is for {found}, but the trace is of {expected}")]
+    WrongMachine {
+        /// The capture's architecture.
+        expected: String,
+        /// The file's.
+        found: String,
+    },
+}
+
+/// Something that kept code from being decoded or named.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The name of the binary, as in [`Dso::name`](crate::Dso::name).
+    pub dso: String,
+    /// What is wrong.
+    pub cause: Cause,
+}
+
+/// What is wrong with a binary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// No file was found.
+    NotFound {
+        /// The recorded build ID, in hexadecimal.
+        build_id: Option<String>,
+        /// The places that were tried.
+        looked: Vec<String>,
+    },
+    /// The file that was found is the wrong one.
+    Rejected {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        rejection: Rejection,
+    },
+    /// The file has no symbol table, and an address in it went without a name.
+    Stripped {
+        /// The file's build ID, in hexadecimal.
+        build_id: Option<String>,
+    },
+    /// The code was made at run time, and there is no jitdump of it.
+    Anonymous,
+    /// The code belongs to a virtual machine.
+    Guest,
+    /// There is no vmlinux or kcore to read the kernel's code from.
+    NoKernelCode,
+    /// There is no vmlinux or kallsyms to name the kernel's functions.
+    NoKernelSymbols,
+    /// Every address in kallsyms is zero.
+    HiddenKernelSymbols,
+    /// The capture does not say where the kernel was loaded.
+    UnknownKernelBase,
+    /// The kernel's code came from vmlinux, which lacks the patches made since boot.
+    UnpatchedKernel,
+    /// Part of a module's code depends on choices that the kernel made when loading it.
+    PartlyLinked,
+}
+
+impl Problem {
+    /// Whether trace could not be decoded, rather than being left unnamed or in some doubt.
+    pub fn lacks_code(&self) -> bool {
+        use Cause::*;
+        matches!(
+            self.cause,
+            NotFound { .. } | Rejected { .. } | Anonymous | Guest | NoKernelCode | PartlyLinked
+        )
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SUPPLY: &str =
+            "--symfs DIR (a copy of the traced machine's files) or --search DIR (any folder)";
+        const KCORE: &str = "record with `perf record --kcore`";
+        let with_id =
+            |id: &Option<String>| id.as_ref().map(|id| format!(" (build ID {id})")).unwrap_or_default();
+        let dso = &self.dso;
+        match &self.cause {
+            Cause::NotFound { build_id, looked } => {
+                write!(f, "{dso}{} was not found; looked in {}. ", with_id(build_id), looked.join(", "))?;
+                match dso.as_str() {
+                    "[vdso]" => write!(f, "Copy ~/.debug from the traced machine and pass --buildid-dir DIR"),
+                    _ => write!(f, "Supply it with {SUPPLY}"),
+                }
+            }
+            Cause::Rejected { path, rejection } => {
+                write!(
+                    f,
+                    "{dso} was not loaded: {} {rejection}. Supply the file that ran with {SUPPLY}",
+                    show(path)
+                )
+            }
+            Cause::Stripped { build_id } => write!(
+                f,
+                "{dso}{} is stripped, so some of its functions have no name. Install its debug package \
+                 (-dbgsym or -debuginfo), pass --search with a folder that has the unstripped file, or \
+                 pass --debuginfod",
+                with_id(build_id)
+            ),
+            Cause::Anonymous => write!(
+                f,
+                "{dso} is code made at run time, and a perf map holds names but no code. Have the runtime \
+                 write a jitdump, record with `-k mono`, and keep jit-PID.dump beside the capture"
+            ),
+            Cause::Guest => write!(
+                f,
+                "part of the trace is of a virtual machine, whose code the host does not record. Record \
+                 inside the guest, or pass its code with --elf FILE@ADDRESS"
+            ),
+            Cause::NoKernelCode => {
+                write!(
+                    f,
+                    "the code of {dso} is not available. Pass -k VMLINUX for the kernel itself, or {KCORE}"
+                )
+            }
+            Cause::NoKernelSymbols => write!(
+                f,
+                "the kernel's functions have no names. Pass -k VMLINUX, or --kallsyms with a copy of the \
+                 traced machine's /proc/kallsyms"
+            ),
+            Cause::HiddenKernelSymbols => write!(
+                f,
+                "kallsyms lists no address but 0, so the kernel's functions have no names. Copy \
+                 /proc/kallsyms as root after `sysctl kernel.kptr_restrict=0`, or pass -k VMLINUX"
+            ),
+            Cause::UnknownKernelBase => write!(
+                f,
+                "the capture does not say where the kernel was loaded, so vmlinux is used at its link \
+                 address, which is wrong under KASLR. Pass --kallsyms from the same boot, or record after \
+                 `sysctl kernel.kptr_restrict=0`"
+            ),
+            Cause::UnpatchedKernel => write!(
+                f,
+                "the kernel's code was read from vmlinux, which lacks the patches made since boot \
+                 (alternatives, static keys, ftrace). For exact decoding, {KCORE}"
+            ),
+            Cause::PartlyLinked => write!(
+                f,
+                "some code of {dso} depends on how the kernel linked it, and was not decoded. Pass \
+                 --kallsyms from the same boot, or {KCORE}"
+            ),
+        }
+    }
+}

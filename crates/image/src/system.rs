@@ -1,0 +1,204 @@
+//! The questions that a decoder and its outputs ask about the traced machine.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use capture::{Capture, Cpu, Moment, Tid};
+
+use crate::dso::Dso;
+use crate::history::{CommId, History, Mapping, RegionId, SpaceId, Thread, World};
+use crate::load::{Loader, Origin};
+use crate::options::Options;
+use crate::problem::{Error, Problem};
+use crate::source::{LineRow, SourceLine};
+use crate::used::{UsedFile, used_files};
+
+/// One executable mapping, whether or not its file was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Region {
+    /// Equal IDs mean the same bytes at the same addresses, in whatever process and at whatever time.
+    pub id: RegionId,
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+}
+
+/// A symbol at its run-time addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Symbol<'a> {
+    /// The name, demangled if the options say so.
+    pub name: &'a str,
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+}
+
+/// The threads and code of a traced machine over time.
+///
+/// Files are found and parsed on first use, by whichever thread gets there first. All names are
+/// safe to print; see [`printable`](crate::printable).
+pub struct System {
+    history: History,
+    loader: Arc<Loader>,
+}
+
+/// An address, resolved as far as its binary.
+struct Place<'a> {
+    dso: &'a Dso,
+    /// The link-time address, if the binary can tell.
+    linked: Option<u64>,
+    /// Added to a link-time address nearby, gives the run-time one.
+    shift: u64,
+}
+
+impl System {
+    /// Replays the capture's sideband. It fails only if a file or folder that the user named is wrong.
+    pub fn new(capture: &Capture, options: &Options) -> Result<Self, Error> {
+        let loader = Arc::new(Loader::new(capture, options)?);
+        Ok(Self { history: History::replay(capture, &loader)?, loader })
+    }
+
+    /// The thread that had `tid` at a moment, and the moment at which the answer changes.
+    ///
+    /// A thread that the capture does not know is named `:TID`, and sees the kernel and the code
+    /// that belongs to no process.
+    pub fn thread(&self, tid: Tid, at: Moment) -> (Thread, Moment) {
+        self.history.thread(tid, at)
+    }
+
+    /// A thread's name.
+    pub fn comm(&self, comm: CommId) -> &str {
+        self.history.comm(comm)
+    }
+
+    /// The thread on a CPU at a moment, from the switch and trace-start records, and the moment at
+    /// which the answer changes.
+    pub fn running_on(&self, cpu: Cpu, at: Moment) -> (Option<Tid>, Moment) {
+        self.history.running_on(cpu, at)
+    }
+
+    /// The mapping that holds `address`.
+    ///
+    /// Trace time is imprecise, so if the space has none, the nearest one of the same process is asked.
+    pub fn region(&self, space: SpaceId, world: World, address: u64) -> Option<Region> {
+        let id = self.history.region(space, world, address)?;
+        let &Mapping { start, end, .. } = self.mapping(id);
+        Some(Region { id, start, end })
+    }
+
+    /// Copies the code at `address` and returns how many bytes there were, 0 if none.
+    ///
+    /// Bytes past the region's end are given too if the binary has them, so that an instruction can
+    /// straddle it.
+    pub fn read(&self, region: RegionId, address: u64, into: &mut [u8]) -> usize {
+        let (mapping, dso) = (self.mapping(region), self.dso(region));
+        let mut count = dso.image().memory.read(address.wrapping_sub(mapping.shift), into);
+        if let Some(epoch) = mapping.epoch {
+            count = self.history.pokes.apply(epoch, address, into, count);
+        }
+        if count == 0 && !into.is_empty() {
+            dso.code_missed.set();
+        }
+        count
+    }
+
+    /// The binary that a region maps.
+    pub fn dso(&self, region: RegionId) -> &Dso {
+        &self.history.dsos[self.mapping(region).dso.0 as usize]
+    }
+
+    /// Where `address` lies in the mapped file, which need not have been found for user code.
+    pub fn file_offset(&self, region: RegionId, address: u64) -> Option<u64> {
+        let dso = self.dso(region);
+        match dso.origin {
+            Origin::File { .. } | Origin::Jit { .. } => {
+                Some(address.wrapping_sub(self.mapping(region).shift))
+            }
+            _ => dso.image().binary.as_ref()?.elf.offset_of(self.link_address(region, address)?),
+        }
+    }
+
+    /// The address that the ELF file gives to `address`, as `objdump` shows it. In a kernel module
+    /// it counts from the start of `.text`.
+    pub fn link_address(&self, region: RegionId, address: u64) -> Option<u64> {
+        self.place(region, address).linked
+    }
+
+    /// The symbol that holds `address`. Among aliases it is the one that perf would print.
+    pub fn symbol(&self, region: RegionId, address: u64) -> Option<Symbol<'_>> {
+        let place = self.place(region, address);
+        let symbol = place.dso.symbol(place.linked)?;
+        let Range { start, end } = place.moved(&symbol.range);
+        Some(Symbol { name: &symbol.name, start, end })
+    }
+
+    /// The bounds of the function that holds `address`, from its symbol or else from `.eh_frame`.
+    /// Each PLT entry is a function.
+    pub fn function(&self, region: RegionId, address: u64) -> Option<Range<u64>> {
+        let place = self.place(region, address);
+        Some(place.moved(&place.dso.function(place.linked?)?))
+    }
+
+    /// Where an exception lands when it unwinds the call that returns to `return_address`.
+    pub fn landing_pad(&self, region: RegionId, return_address: u64) -> Option<u64> {
+        let place = self.place(region, return_address.wrapping_sub(1));
+        Some(place.dso.landing_pad(place.linked?.wrapping_add(1))?.wrapping_add(place.shift))
+    }
+
+    /// The source line of `address`, followed by the call site in each function that it was inlined
+    /// into. Empty without DWARF.
+    pub fn source_lines(&self, region: RegionId, address: u64) -> Vec<SourceLine> {
+        let place = self.place(region, address);
+        let frames = || Some(place.dso.dwarf()?.lines.frames(place.linked?, self.loader.style));
+        frames().unwrap_or_default()
+    }
+
+    /// The rows of the line table within `addresses`, which may be the whole region, in order of address.
+    pub fn line_rows(&self, region: RegionId, addresses: Range<u64>) -> Vec<LineRow> {
+        // A mapping starts on a page boundary, which can be before its segment does.
+        let code =
+            self.dso(region).image().code_start().map(|code| code.wrapping_add(self.mapping(region).shift));
+        let address = code.filter(|code| addresses.contains(code)).unwrap_or(addresses.start);
+        let place = self.place(region, address);
+        let rows = || {
+            let start = place.linked?.saturating_sub(address - addresses.start);
+            let end = place.linked?.saturating_add(addresses.end.checked_sub(address)?);
+            Some(place.dso.dwarf()?.lines.rows(start..end, place.shift))
+        };
+        rows().unwrap_or_default()
+    }
+
+    /// What kept the code and names that were asked for from being found, each once, by binary.
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems: Vec<_> = self.history.dsos.iter().flat_map(Dso::problems).collect();
+        problems.sort_by(|a, b| a.dso.cmp(&b.dso));
+        problems.dedup();
+        problems
+    }
+
+    /// The files of every binary that has been asked about, with their debug files.
+    pub fn used_files(&self) -> Vec<UsedFile> {
+        used_files(&self.history.dsos, &self.loader.kernel)
+    }
+
+    fn mapping(&self, region: RegionId) -> &Mapping {
+        &self.history.mappings[region.0 as usize]
+    }
+
+    fn place(&self, mut region: RegionId, address: u64) -> Place<'_> {
+        if matches!(self.dso(region).origin, Origin::Dump(_)) {
+            region = self.history.behind_dump(address).unwrap_or(region);
+        }
+        let dso = self.dso(region);
+        let linked = dso.image().link_address(address.wrapping_sub(self.mapping(region).shift));
+        Place { dso, linked, shift: address.wrapping_sub(linked.unwrap_or(0)) }
+    }
+}
+
+impl Place<'_> {
+    fn moved(&self, linked: &Range<u64>) -> Range<u64> {
+        linked.start.wrapping_add(self.shift)..linked.end.wrapping_add(self.shift)
+    }
+}
