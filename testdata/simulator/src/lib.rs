@@ -1,3 +1,30 @@
 //! The project's source of ground truth: captures made from executions that are known in full.
+//!
+//! An [`Execution`] comes from [`Qemu`] or from a [`Random`] program. Recording it in
+//! some [`Mode`] schedules its threads onto CPUs, encodes what they run as ETM or PT, passes that
+//! through sinks, and gives a [`Simulation`]: perf.data, symfs and the [`Truth`].
+//!
+//! Nothing here uses the decoder, the images or the stack that it is meant to test.
 
+mod clock;
+mod encode;
+mod execution;
+mod machine;
+mod mode;
+mod output;
 pub mod peers;
+mod program;
+mod qemu;
+mod score;
+mod simulation;
+mod sink;
+mod tracer;
+mod truth;
+
+pub use execution::{Arch, Execution};
+pub use mode::{Mode, TraceIds};
+pub use program::random::Random;
+pub use qemu::Qemu;
+pub use score::{SCRIPT_ARGUMENTS, Score};
+pub use simulation::Simulation;
+pub use truth::{Branch, Kind, Pair, ThreadTruth, Truth};

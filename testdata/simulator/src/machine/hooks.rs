@@ -1,0 +1,170 @@
+//! What the made-up kernel leaves to the machine: system calls, switches, reading sinks and sleep.
+
+use std::io;
+use std::mem;
+
+use capture::{Change, Comm, Origin, Switch};
+
+use super::task::Task;
+use super::{Activity, Machine};
+use crate::encode::Place;
+use crate::execution::{Event, StackState};
+use crate::program::kernel::Hook;
+
+/// The least time between a thread leaving one CPU and running on another.
+const MIGRATION_CYCLES: u64 = 1000;
+const SWITCH_CYCLES: u64 = 100;
+
+impl Machine<'_> {
+    /// `address` is that of the kernel's next instruction.
+    pub(super) fn hook(&mut self, c: usize, hook: Hook, address: u64) -> io::Result<()> {
+        match hook {
+            Hook::Serve => self.serve(c),
+            Hook::Switch => self.switch(c, address),
+            Hook::Pause => self.pause(c, address),
+            Hook::Idle => {
+                let core = &mut self.cores[c];
+                if self.scheduler.has_work() {
+                    core.clock += MIGRATION_CYCLES;
+                } else if core.interrupt_at > core.clock {
+                    core.activity = Activity::Asleep;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Carries out the thread's events until it can go back to user code, must sleep, or ends.
+    fn serve(&mut self, c: usize) -> io::Result<()> {
+        loop {
+            let core = &mut self.cores[c];
+            let (origin @ Origin { pid, tid, .. }, now, task) = (core.origin(), core.clock, &mut core.task);
+            let Some(event) = task.next_event() else {
+                task.exiting = true;
+                return Ok(());
+            };
+            match event {
+                Event::Run(step) => {
+                    (task.pc, task.served, task.pending) = (step.block.start, true, Some(event));
+                    return Ok(());
+                }
+                Event::Await(ticket) if !self.scheduler.is_due(ticket) => {
+                    task.pending = Some(event);
+                    return Ok(());
+                }
+                Event::Pass(ticket) | Event::Await(ticket) => {
+                    if self.scheduler.pass(ticket, now) {
+                        self.wake_any(now);
+                    }
+                }
+                Event::Trap(_) => {}
+                Event::Signal { interrupted, handler } => task.signals.push((interrupted, handler)),
+                Event::Exec(name) => {
+                    task.thread.stack = StackState::default();
+                    self.imageless.retain(|(owner, _)| *owner != pid);
+                    self.witness.iter_mut().for_each(|witness| witness.exec(tid));
+                    self.output.change(now, Change::Comm(Comm { origin, pid, tid, name, exec: true }))?;
+                }
+                Event::Map(map) => {
+                    let new = map.addresses.clone();
+                    self.imageless
+                        .retain(|(owner, old)| *owner != pid || old.end <= new.start || new.end <= old.start);
+                    self.imageless.extend(map.contents.is_none().then_some((pid, new)));
+                    self.output.map(now, origin, *map)?;
+                }
+                Event::Spawn(child) => {
+                    let fork = capture::Task { pid: child.pid, tid: child.tid, ..task_record(origin) };
+                    self.output.change(now, Change::Fork(fork))?;
+                    self.spawn(*child, now);
+                }
+                Event::Failed(error) => return Err(error),
+            }
+            self.cores[c].clock += 40;
+        }
+    }
+
+    fn switch(&mut self, c: usize, address: u64) -> io::Result<()> {
+        self.cores[c].must_preempt = false;
+        let Some(next) = self.scheduler.pick().or_else(|| self.cores[c].idle.take()) else { return Ok(()) };
+        if !self.mode.per_cpu {
+            self.stop(c, address);
+            self.read_sink(c)?;
+        }
+        let core = &mut self.cores[c];
+        let (from, preempted) = (core.origin(), core.task.served);
+        let mut previous = mem::replace(&mut core.task, next);
+        let (to, left) = (core.origin(), core.clock + SWITCH_CYCLES);
+        let arrived = core.task.ready_at.max(left + SWITCH_CYCLES);
+        core.clock = arrived + SWITCH_CYCLES;
+        if previous.exiting {
+            self.output.change(left - 2, Change::Exit(task_record(from)))?;
+        }
+        if self.mode.per_cpu {
+            core.tracer.switch(Place::new(address, to.tid), core.clock);
+            let out = Switch { origin: from, out: true, preempted, other: Some((to.pid, to.tid)) };
+            self.output.change(left, Change::Switch(out))?;
+            let into = Switch { origin: to, out: false, preempted: false, other: Some((from.pid, from.tid)) };
+            self.output.change(arrived, Change::Switch(into))?;
+        } else {
+            core.sink = core.task.sink;
+            self.announce(c)?;
+        }
+        previous.ready_at = left + MIGRATION_CYCLES;
+        self.put_away(c, previous, left);
+        Ok(())
+    }
+
+    fn put_away(&mut self, c: usize, task: Task, now: u64) {
+        if task.is_idle() {
+            self.cores[c].idle = Some(task);
+        } else if !task.exiting && self.scheduler.put(task) {
+            self.wake_any(now);
+        }
+    }
+
+    /// The last CPU of a sink to pause reads it, and starts them all again.
+    fn pause(&mut self, c: usize, address: u64) -> io::Result<()> {
+        self.stop(c, address);
+        self.cores[c].activity = Activity::Paused;
+        let sink = self.cores[c].sink;
+        let sharing = || self.cores.iter().filter(|core| core.sink == sink);
+        if sharing().any(|core| core.activity != Activity::Paused) {
+            return Ok(());
+        }
+        let now = sharing().map(|core| core.clock).max().unwrap_or_default();
+        self.cores[c].clock = now;
+        self.read_sink(c)?;
+        for core in self.cores.iter_mut().filter(|core| core.sink == sink && !self.is_finishing) {
+            (core.activity, core.clock) = (Activity::Running, now + SWITCH_CYCLES);
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, c: usize, address: u64) {
+        let core = &mut self.cores[c];
+        core.tracer.stop(address, core.clock);
+        self.deliver(c);
+    }
+
+    /// Files a sink's trace under the thread, or under this CPU; a ring stays with its first CPU.
+    fn read_sink(&mut self, c: usize) -> io::Result<()> {
+        let Some(sink) = self.cores[c].sink else { return Ok(()) };
+        let owner = if self.mode.per_cpu && self.mode.snapshot {
+            sink * self.mode.sharing(self.arch) as usize
+        } else {
+            c
+        };
+        let (now, origin) = (self.cores[c].clock, self.cores[owner].origin());
+        let area = if self.mode.per_cpu { owner } else { sink } as u32;
+        self.sinks[sink].read(|contents| {
+            self.witness.iter_mut().for_each(|witness| witness.lost.extend(&contents.lost));
+            self.output.trace(now, origin, area, &contents)
+        })
+    }
+}
+
+/// The record of a thread that is its own parent.
+fn task_record(origin: Origin) -> capture::Task {
+    let Origin { pid, tid, .. } = origin;
+    capture::Task { origin, pid, tid, parent_pid: pid, parent_tid: tid, synthesized: false }
+}

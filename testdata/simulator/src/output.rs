@@ -1,0 +1,208 @@
+//! The files of a capture: perf.data, symfs and the kernel's symbols.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use capture::perf::{
+    Attr, AttrFlags, Auxtrace, Compression, CoreSightCpu, CoreSightInfo, Event, Features, HwId, PtInfo,
+    SampleType, TraceInfo, Writer,
+};
+use capture::{Change, Cpu, MapDetails, Origin, Pid, Protocol, TraceId};
+
+use crate::encode::{etm, pt};
+use crate::execution::{Contents, Map};
+use crate::program::kernel::Kernel;
+use crate::{Arch, Mode, TraceIds, clock, sink};
+
+const PMU_TYPE: u32 = 8;
+
+pub(crate) struct Output {
+    writer: Writer<File>,
+    folder: PathBuf,
+    arch: Arch,
+    mode: Mode,
+    /// The paths that are in symfs.
+    stored: HashSet<String>,
+    /// How far the stream of each AUX area has come.
+    heads: HashMap<u32, u64>,
+}
+
+impl Output {
+    pub fn create(folder: &Path, arch: Arch, mode: &Mode, kernel: &Kernel) -> io::Result<Self> {
+        fs::create_dir_all(folder.join("symfs"))?;
+        let file = File::create(folder.join("perf.data"))?;
+        let start = if mode.pipe { Writer::pipe } else { Writer::file };
+        let compression = if mode.zstd { Compression::Zstd } else { Compression::None };
+        let mut writer = start(file, &events(arch, mode), &features(arch, mode), compression)?;
+        writer.time_conv(if arch == Arch::Aarch64 { &clock::ARM_COUNTER } else { &clock::TSC })?;
+        writer.trace_info(&if arch == Arch::Aarch64 { coresight_info(mode) } else { pt_info(mode) })?;
+        if mode.kernel {
+            fs::write(folder.join("vmlinux"), kernel.vmlinux())?;
+            fs::write(folder.join("kallsyms"), kernel.kallsyms())?;
+            let text = kernel.addresses();
+            let map = capture::Map {
+                pid: Pid::UNKNOWN,
+                start: text.start,
+                len: text.end - text.start,
+                offset: text.start,
+                path: "[kernel.kallsyms]_text".into(),
+                executable: true,
+                mode: capture::Mode::Kernel,
+                ..capture::Map::default()
+            };
+            writer.change(0, &Change::Map(map))?;
+        }
+        let (stored, heads) = Default::default();
+        Ok(Self { writer, folder: folder.into(), arch, mode: mode.clone(), stored, heads })
+    }
+
+    /// Writes a sideband record at `now`, in cycles.
+    pub fn change(&mut self, now: u64, change: Change) -> io::Result<()> {
+        self.writer.change(clock::nanos(now), &change)
+    }
+
+    /// Writes the record of a mapping, and puts its file in symfs.
+    pub fn map(&mut self, now: u64, origin: Origin, map: Map) -> io::Result<()> {
+        if let Some(contents) = map.contents.filter(|_| self.stored.insert(map.path.clone())) {
+            let path = self.folder.join("symfs").join(map.path.trim_start_matches('/'));
+            fs::create_dir_all(path.parent().expect("it is inside symfs"))?;
+            // Reading first keeps a file safe that is its own destination.
+            match contents {
+                Contents::File(source) => fs::write(path, fs::read(source)?)?,
+                Contents::Bytes(bytes) => fs::write(path, bytes)?,
+            }
+        }
+        let map = capture::Map {
+            origin,
+            pid: origin.pid,
+            tid: origin.tid,
+            start: map.addresses.start,
+            len: map.addresses.end - map.addresses.start,
+            offset: map.offset,
+            path: map.path,
+            executable: true,
+            details: Some(MapDetails { protection: 5, flags: 2, ..MapDetails::default() }),
+            ..capture::Map::default()
+        };
+        self.change(now, Change::Map(map))
+    }
+
+    /// Announces that the trace unit of the CPU with this index starts.
+    pub fn start_trace(&mut self, now: u64, origin: Origin, index: u32) -> io::Result<()> {
+        if self.arch == Arch::Aarch64 && has_hw_ids(&self.mode) {
+            let sink = (self.mode.trace_ids == TraceIds::PerSink)
+                .then_some(0x51c0 + index / self.mode.sharing(self.arch));
+            self.writer.hw_id(
+                clock::nanos(now),
+                origin,
+                HwId { trace_id: TraceId(self.mode.trace_id(index)), sink },
+            )?;
+        }
+        self.change(
+            now,
+            Change::ItraceStart(capture::ItraceStart { origin, pid: origin.pid, tid: origin.tid }),
+        )
+    }
+
+    /// Writes what was in a sink to the AUX area with this index, which belongs to `origin`.
+    pub fn trace(
+        &mut self,
+        now: u64,
+        origin: Origin,
+        index: u32,
+        contents: &sink::Contents,
+    ) -> io::Result<()> {
+        let head = self.heads.entry(index).or_default();
+        let aux = capture::perf::Aux { offset: *head + contents.aux.offset, ..contents.aux };
+        *head += contents.advance;
+        self.writer.aux(clock::nanos(now), origin, aux)?;
+        if aux.size == 0 {
+            return Ok(());
+        }
+        let (cpu, tid) = if self.mode.per_cpu { (origin.cpu, None) } else { (None, Some(origin.tid)) };
+        let header =
+            Auxtrace { offset: *head - contents.bytes.len() as u64, reference: now, index, tid, cpu };
+        self.writer.auxtrace(header, &[contents.bytes])
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.writer.finished_round()?;
+        self.writer.finish().map(drop)
+    }
+}
+
+fn has_hw_ids(mode: &Mode) -> bool {
+    matches!(mode.trace_ids, TraceIds::Global | TraceIds::PerSink)
+}
+
+fn pmu_name(arch: Arch) -> &'static str {
+    if arch == Arch::Aarch64 { "cs_etm" } else { "intel_pt" }
+}
+
+/// The trace event, and the dummy event that the sideband belongs to.
+fn events(arch: Arch, mode: &Mode) -> [Event; 2] {
+    let mut sample_type = SampleType::IP | SampleType::TID | SampleType::IDENTIFIER;
+    sample_type.set(SampleType::TIME, mode.is_timed());
+    sample_type.set(SampleType::CPU, mode.per_cpu || has_hw_ids(mode));
+    let user_only = AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+    let attr = Attr { sample_period: 1, sample_type, ..Attr::default() };
+
+    let mut flags = AttrFlags::DISABLED | AttrFlags::SAMPLE_ID_ALL;
+    flags.set(user_only, !mode.kernel);
+    let config = if arch == Arch::Aarch64 { etm::event_config(mode) } else { pt::event_config(mode) };
+    let name = format!("{}//{}", pmu_name(arch), if mode.kernel { "" } else { "u" });
+    let trace = Event { name, attr: Attr { kind: PMU_TYPE, config, flags, ..attr }, ids: vec![1] };
+
+    flags |= user_only
+        | AttrFlags::MMAP
+        | AttrFlags::MMAP2
+        | AttrFlags::COMM
+        | AttrFlags::COMM_EXEC
+        | AttrFlags::TASK;
+    flags.set(AttrFlags::CONTEXT_SWITCH, mode.per_cpu);
+    flags.set(AttrFlags::TEXT_POKE, mode.text_poke);
+    [trace, Event { name: "dummy:u".into(), attr: Attr { kind: 1, config: 9, flags, ..attr }, ids: vec![2] }]
+}
+
+fn features(arch: Arch, mode: &Mode) -> Features {
+    let cpus = mode.first_cpu + mode.cpus;
+    Features {
+        hostname: "simulator".into(),
+        arch: arch.name().into(),
+        cpu_count: Some((cpus, cpus)),
+        pmus: vec![(PMU_TYPE, pmu_name(arch).into())],
+        ..Features::default()
+    }
+}
+
+fn coresight_info(mode: &Mode) -> TraceInfo {
+    let version = if has_hw_ids(mode) { 2 } else { u64::from(mode.trace_ids == TraceIds::V1) };
+    let cpus = (0..mode.cpus).map(|index| CoreSightCpu {
+        cpu: Cpu(mode.first_cpu + index),
+        protocol: Protocol::Etm4(etm::registers(mode)),
+        trace_id: TraceId(mode.legacy_trace_id(index)),
+        auth_status: 0xcc,
+        timestamp_source: (version > 0).then_some((!mode.unknown_clock).into()),
+    });
+    TraceInfo::CoreSight(CoreSightInfo {
+        version,
+        pmu_type: PMU_TYPE,
+        snapshot: mode.snapshot,
+        cpus: cpus.collect(),
+    })
+}
+
+fn pt_info(mode: &Mode) -> TraceInfo {
+    TraceInfo::Pt(PtInfo {
+        pmu_type: PMU_TYPE,
+        time: Some(clock::TSC),
+        switches: if mode.per_cpu { 3 } else { 0 },
+        snapshot: mode.is_snapshot(Arch::X86_64),
+        per_cpu: mode.per_cpu,
+        tsc_ctc_ratio: (pt::TSC_PER_CTC as u32, 1),
+        max_non_turbo_ratio: pt::BUS_RATIO,
+        filter: String::new(),
+    })
+}

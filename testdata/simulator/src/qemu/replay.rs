@@ -1,0 +1,178 @@
+//! Turns the plugin's logs into the events of threads.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use capture::{Pid, Tid};
+use tempfile::TempDir;
+
+use super::log::{Entry, Log, read_blocks};
+use super::stack::Stacks;
+use crate::execution::{Arch, Block, Contents, Event, Exception, Exit, FIRST_ID, Map, Step, Thread};
+use crate::program::elf::{self, Symbol};
+
+/// Everything that one run of QEMU left behind.
+pub(super) struct Recording {
+    arch: Arch,
+    folder: TempDir,
+    blocks: Vec<Block>,
+    /// Folders that stand for `/`.
+    roots: Vec<PathBuf>,
+}
+
+impl Recording {
+    pub fn open(arch: Arch, folder: TempDir, roots: Vec<PathBuf>) -> io::Result<Self> {
+        Ok(Self { arch, blocks: read_blocks(arch, &folder.path().join("blocks"))?, folder, roots })
+    }
+
+    /// Replays from the thread that the host knew as `host_tid`.
+    pub fn replay(self: &Rc<Self>, host_tid: u32) -> io::Result<Thread> {
+        self.thread(host_tid, None, Stacks::new(self.arch), Rc::new(Cell::new(FIRST_ID)))
+    }
+
+    fn thread(
+        self: &Rc<Self>,
+        host_tid: u32,
+        pid: Option<Pid>,
+        stacks: Stacks,
+        ids: Rc<Cell<i32>>,
+    ) -> io::Result<Thread> {
+        let log = Log::open(&self.folder.path().join(host_tid.to_string()))?;
+        let tid = Tid(ids.replace(ids.get() + 1));
+        let (pid, stack) = (pid.unwrap_or(Pid(tid.0)), stacks.state());
+        let replay =
+            Replay { recording: self.clone(), ids, pid, log, stacks, running: None, ready: VecDeque::new() };
+        Ok(Thread { pid, tid, stack, events: Box::new(replay) })
+    }
+
+    fn map(&self, start: u64, size: u64, offset: u64, path: String) -> Map {
+        let addresses = start..start + size;
+        if path == "sigreturn" {
+            // QEMU has a page of its own where the kernel has the vDSO: `mov x8, #139; svc #0`.
+            let code = [0xd280_1168_u32, 0xd400_0001].map(u32::to_le_bytes).concat();
+            let symbol = Symbol { name: "__kernel_rt_sigreturn".into(), address: start, size: 8 };
+            let contents = Some(Contents::Bytes(elf::build(self.arch, start, &code, &[symbol]).into()));
+            return Map { addresses, offset: elf::CODE_OFFSET, path: "/lib/sigreturn.so".into(), contents };
+        }
+        let file = Path::new(&path);
+        if !file.is_file() {
+            return Map { addresses, offset: start, path: "//anon".into(), contents: None };
+        }
+        let inside = self.roots.iter().find_map(|root| file.strip_prefix(root).ok()).unwrap_or(file);
+        let recorded = Path::new("/").join(inside).display().to_string();
+        Map { addresses, offset, path: recorded, contents: Some(Contents::File(file.into())) }
+    }
+}
+
+/// The events of one thread.
+struct Replay {
+    recording: Rc<Recording>,
+    /// The next free thread ID.
+    ids: Rc<Cell<i32>>,
+    pid: Pid,
+    log: Log,
+    stacks: Stacks,
+    /// The block that has started. Only the entry after it tells how it ended.
+    running: Option<Block>,
+    ready: VecDeque<Event>,
+}
+
+impl Replay {
+    fn advance(&mut self) -> io::Result<Option<Event>> {
+        while self.ready.is_empty() {
+            let Some(entry) = self.log.next()? else { break };
+            if let Some(step) = self.read(entry)? {
+                return Ok(Some(Event::Run(step)));
+            }
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    /// Returns the step that `entry` completes, if any, and queues the events that follow it.
+    fn read(&mut self, entry: Entry) -> io::Result<Option<Step>> {
+        match entry {
+            Entry::Block { number, sp } => {
+                let block = self.recording.blocks[number];
+                let step = self.finish(block.start, sp, false);
+                self.running = Some(block);
+                return Ok(step);
+            }
+            Entry::Syscall { ticket, futex } => {
+                self.ready.extend((ticket != 0).then_some(Event::Pass(ticket)));
+                let block = self.running.take().map(|block| Block { exit: Exit::Syscall { futex }, ..block });
+                return Ok(block.map(|block| self.step(block, block.end())));
+            }
+            Entry::Signal { pc, sp, fault } => {
+                let step = self.finish(pc, sp, fault);
+                if let Some(Entry::Block { number, sp }) = self.log.next()? {
+                    let handler = self.recording.blocks[number];
+                    let exception = if fault { Exception::Fault } else { Exception::Interrupt };
+                    self.ready.extend([
+                        Event::Trap(exception),
+                        Event::Signal { interrupted: pc, handler: handler.start },
+                    ]);
+                    self.stacks.push(0, sp);
+                    self.running = Some(handler);
+                }
+                return Ok(step);
+            }
+            Entry::Await(ticket) => self.ready.push_back(Event::Await(ticket)),
+            Entry::Map { start, size, offset, path } => {
+                self.ready.push_back(Event::Map(self.recording.map(start, size, offset, path).into()));
+            }
+            Entry::Exec => self.exec()?,
+            Entry::Spawn { tid, same_process, new_stack } => {
+                let stacks = if new_stack { Stacks::new(self.recording.arch) } else { self.stacks.clone() };
+                match self.recording.thread(tid, same_process.then_some(self.pid), stacks, self.ids.clone()) {
+                    // The process ended before the new thread had logged anything.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    thread => self.ready.push_back(Event::Spawn(thread?.into())),
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first map after an exec is the program, which names the thread. The second is where it starts.
+    fn exec(&mut self) -> io::Result<()> {
+        self.stacks = Stacks::new(self.recording.arch);
+        let mut maps = Vec::new();
+        for _ in 0..2 {
+            if let Some(Entry::Map { start, size, offset, path }) = self.log.next()? {
+                maps.push(self.recording.map(start, size, offset, path));
+            }
+        }
+        maps.dedup_by_key(|map| map.addresses.start);
+        let name = maps.first().and_then(|map| map.path.rsplit('/').next()).unwrap_or_default();
+        self.ready.push_back(Event::Exec(name.chars().take(15).collect()));
+        self.ready.extend(maps.into_iter().map(|map| Event::Map(map.into())));
+        Ok(())
+    }
+
+    /// Ends the running block, given that the thread goes on at `next`.
+    fn finish(&mut self, next: u64, sp: u64, faulted: bool) -> Option<Step> {
+        let block = self.running.take()?;
+        // A block is left in the middle by a fault, or to repeat a string instruction.
+        let can_stop_early = faulted || matches!(block.exit, Exit::None | Exit::Syscall { .. });
+        if can_stop_early && (block.start..block.end()).contains(&next) {
+            return (next > block.start).then(|| self.step(block.before(next), next));
+        }
+        self.stacks.follow(&block, next, sp);
+        Some(self.step(block, next))
+    }
+
+    fn step(&self, block: Block, next: u64) -> Step {
+        Step { block, next, stack: self.stacks.state(), in_transaction: false }
+    }
+}
+
+impl Iterator for Replay {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        self.advance().unwrap_or_else(|error| Some(Event::Failed(error)))
+    }
+}
