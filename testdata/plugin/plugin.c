@@ -31,6 +31,7 @@ size_t qemu_plugin_insn_size(const void *instruction);
 u64 qemu_plugin_insn_vaddr(const void *instruction);
 void *qemu_plugin_insn_haddr(const void *instruction);
 u64 qemu_plugin_start_code(void);
+u64 qemu_plugin_end_code(void);
 int qemu_plugin_version = 1;
 
 /* This interface cannot read guest registers, but generated code keeps their address in a host register,
@@ -135,6 +136,7 @@ static void record_map(u64 address, u64 size) {
 static void start_program(u64 entry) {
     record(EXEC, 0, 0, 0, "");
     record_map(qemu_plugin_start_code(), 0);
+    record_map(qemu_plugin_end_code() - 1, 0);
     record_map(entry, 0);
     started = 1;
 }

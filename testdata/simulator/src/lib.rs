@@ -1,6 +1,7 @@
 //! The project's source of ground truth: captures made from executions that are known in full.
 //!
-//! An [`Execution`] comes from [`Qemu`] or from a [`Random`] program. Recording it in
+//! An [`Execution`] comes from [`Qemu`], which also runs each [`Workload`], or from a [`Random`] program.
+//! Recording it in
 //! some [`Mode`] schedules its threads onto CPUs, encodes what they run as ETM or PT, passes that
 //! through sinks, and gives a [`Simulation`]: perf.data, symfs and the [`Truth`].
 //!
@@ -20,6 +21,7 @@ mod simulation;
 mod sink;
 mod tracer;
 mod truth;
+mod workload;
 
 pub use execution::{Arch, Execution};
 pub use mode::{Mode, TraceIds};
@@ -28,3 +30,4 @@ pub use qemu::Qemu;
 pub use score::{SCRIPT_ARGUMENTS, Score};
 pub use simulation::Simulation;
 pub use truth::{Branch, Kind, Pair, ThreadTruth, Truth};
+pub use workload::Workload;

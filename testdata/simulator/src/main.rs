@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
-use simulator::{Arch, Execution, Mode, Qemu, Random};
+use simulator::{Arch, Execution, Mode, Qemu, Random, Workload};
 
 /// No encoding fits this many blocks of a real program in a byte.
 const BLOCKS_PER_BYTE: u64 = 8;
@@ -21,9 +21,21 @@ struct Arguments {
     /// The folder to write to.
     #[arg(short, long)]
     output: PathBuf,
+    /// The architecture of a workload or random program.
+    #[arg(long, value_enum, default_value_t = Arch::Aarch64)]
+    arch: Arch,
+    /// Builds and traces this program of testdata/workloads.
+    #[arg(long, group = "source", value_parser = workload_name)]
+    workload: Option<&'static str>,
+    /// Builds the workload with -O0.
+    #[arg(long, requires = "workload")]
+    unoptimised: bool,
+    /// Strips the workload.
+    #[arg(long, requires = "workload")]
+    stripped: bool,
     /// Traces a random program, which --seed decides.
-    #[arg(long, value_name = "ARCH", group = "source")]
-    random: Option<Arch>,
+    #[arg(long, group = "source")]
+    random: bool,
     /// How many threads the random program has.
     #[arg(long, default_value_t = 1)]
     threads: u16,
@@ -43,16 +55,29 @@ struct Arguments {
     program: Vec<OsString>,
 }
 
+fn workload_name(name: &str) -> Result<&'static str, String> {
+    let mut names = Workload::NAMES.into_iter().chain(["demo"]);
+    names
+        .find(|&known| known == name)
+        .ok_or_else(|| format!("choose demo or one of {}", Workload::NAMES.join(", ")))
+}
+
 impl Arguments {
-    fn execution(&self) -> io::Result<Execution> {
-        if let Some(arch) = self.random {
-            let Self { threads, blocks, .. } = *self;
+    /// A workload is built in `scratch`.
+    fn execution(&self, scratch: &Path) -> io::Result<Execution> {
+        let Self { arch, threads, blocks, stripped, .. } = *self;
+        if let Some(name) = self.workload {
+            return Workload { name, arch, optimised: !self.unoptimised, stripped }.run(scratch);
+        }
+        if self.random {
             return Ok(
                 Random { threads, blocks, extensions: true, ..Random::new(arch, self.mode.seed) }.execution()
             );
         }
         let Some((program, arguments)) = self.program.split_first() else {
-            return Err(io::Error::other("nothing to trace: give --random or `-- PROGRAM ARGUMENTS`"));
+            return Err(io::Error::other(
+                "nothing to trace: give --workload, --random or `-- PROGRAM ARGUMENTS`",
+            ));
         };
         let block_limit = self
             .mode
@@ -72,7 +97,8 @@ impl Arguments {
     }
 
     fn run(&self) -> io::Result<()> {
-        let simulation = self.execution()?.record(&self.mode, &self.output)?;
+        let scratch = tempfile::tempdir()?;
+        let simulation = self.execution(scratch.path())?.record(&self.mode, &self.output)?;
         eprintln!("simulate: {} bytes of trace in {:?}", simulation.trace_bytes, simulation.perf_data());
         if !self.mode.no_truth {
             simulation.truth.write(BufWriter::new(File::create(self.output.join("truth.txt"))?))?;

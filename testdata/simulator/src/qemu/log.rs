@@ -107,7 +107,9 @@ impl Log {
             }
             6 => Entry::Signal { pc: a, sp: b, fault: c != 0 },
             kind => {
-                return Err(io::Error::other(format!("the plugin's log has a record of unknown kind {kind}")));
+                return Err(io::Error::other(format!(
+                    "the plugin's log has a record of unknown kind {kind}"
+                )));
             }
         }))
     }

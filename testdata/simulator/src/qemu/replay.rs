@@ -1,7 +1,7 @@
 //! Turns the plugin's logs into the events of threads.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -136,16 +136,17 @@ impl Replay {
         Ok(None)
     }
 
-    /// The first map after an exec is the program, which names the thread. The second is where it starts.
+    /// The maps after an exec hold the start and the end of the program's code, and the first instruction.
     fn exec(&mut self) -> io::Result<()> {
         self.stacks = Stacks::new(self.recording.arch);
         let mut maps = Vec::new();
-        for _ in 0..2 {
+        for _ in 0..3 {
             if let Some(Entry::Map { start, size, offset, path }) = self.log.next()? {
                 maps.push(self.recording.map(start, size, offset, path));
             }
         }
-        maps.dedup_by_key(|map| map.addresses.start);
+        let mut starts = HashSet::new();
+        maps.retain(|map| starts.insert(map.addresses.start));
         let name = maps.first().and_then(|map| map.path.rsplit('/').next()).unwrap_or_default();
         self.ready.push_back(Event::Exec(name.chars().take(15).collect()));
         self.ready.extend(maps.into_iter().map(|map| Event::Map(map.into())));
