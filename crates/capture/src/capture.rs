@@ -1,8 +1,7 @@
 //! A recording, whatever kind of file it came from.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::file;
 use crate::perf::{self, Features};
 use crate::{
     Clock, Cpu, Error, Event, Moment, NoTrace, Protocol, Queue, Result, Sample, Sideband, TraceId, Warning,
@@ -47,19 +46,6 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Opens a perf.data file, a `perf record --kcore` folder or a snapshot folder. `-` is
-    /// standard input.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let mut capture = if path.is_dir() {
-            Self { folder: path.to_owned(), ..perf::read_folder(path)? }
-        } else {
-            Self { folder: file::folder_of(path).to_owned(), ..perf::read_file(path)? }
-        };
-        capture.path = path.to_owned();
-        Ok(capture)
-    }
-
     /// The event that produced the trace. Only perf.data has one.
     pub fn trace_event(&self) -> Option<&Event> {
         self.events.get(self.trace_event?)

@@ -94,6 +94,12 @@ pub enum NoTrace {
         "its trace is inside samples (`--aux-sample`), which is not supported; record without that option"
     )]
     AuxSamples,
+    /// A snapshot's buffers have no bytes.
+    #[error("all its trace buffers are empty; check that tracing was on before the snapshot was taken")]
+    EmptyBuffers,
+    /// A snapshot's trace units or buffers cannot be used.
+    #[error("{0}")]
+    Unusable(String),
     /// The trace units are not described, or are described wrongly.
     #[error("its trace metadata cannot be used: {0}; record it again, with a current perf if you can")]
     BadMetadata(String),
@@ -172,6 +178,28 @@ pub enum Warning {
          later, or on fewer CPUs"
     )]
     NoTraceId(Cpu),
+    /// A part of a snapshot cannot be used.
+    #[error("left out {0}")]
+    LeftOut(String),
+    /// A load address was odd.
+    #[error("the load address {:#x} has the Thumb bit set, so {:#x} is used", .0, .0 & !1)]
+    ThumbAddress(u64),
+    /// The name of a core does not tell how its trace unit was set up.
+    #[error(
+        "assuming {name}={value:#x}: no context IDs, cycle counts, timestamps or return stack. If any was on, give \
+         the real value with --reg {name}=VALUE"
+    )]
+    AssumedRegister {
+        /// The register.
+        name: &'static str,
+        /// What it is taken to hold.
+        value: u32,
+    },
+    /// A raw buffer seems to be circular.
+    #[error(
+        "the buffer seems to have wrapped, so it is read from offset {0:#x} round; give --wrap 0 to read it as it is"
+    )]
+    Wrapped(u64),
     /// A per-thread recording has one ID for units that are set up differently.
     #[error(
         "trace ID {:#x} stands for both CPU {} and CPU {}, whose trace units differ, and is decoded as the first; \

@@ -24,6 +24,37 @@ pub fn map(path: &Path) -> Result<Bytes> {
     bytes.map_err(|source| Error::Io { path: path.to_owned(), source })
 }
 
+/// Maps a file that a capture names. Anything else, such as a device, might never end.
+pub fn map_regular(path: &Path) -> io::Result<Bytes> {
+    if path.metadata()?.is_file() {
+        map_file(&File::open(path)?)
+    } else {
+        Err(io::Error::other("not a regular file"))
+    }
+}
+
+/// Reads a small text file.
+pub fn text(path: &Path) -> Result<String> {
+    const MAX_TEXT: u64 = 64 << 20;
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_TEXT + 1).read_to_end(&mut bytes));
+    if read.map_err(|source| Error::Io { path: path.to_owned(), source })? as u64 > MAX_TEXT {
+        return Err(Error::invalid(
+            path,
+            "it is over 64 MiB, too large for a text file of settings; check the name",
+        ));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// The trimmed lines of `text` that are neither blank nor comments, with their numbers.
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let numbered = (1..)
+        .zip(text.lines())
+        .flat_map(|(number, line)| line.split('\r').map(move |line| (number, line.trim())));
+    numbered.filter(|(_, line)| !line.is_empty() && !line.starts_with([';', '#']))
+}
+
 /// The folder that holds `path`.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

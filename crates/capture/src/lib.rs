@@ -3,17 +3,20 @@
 //! A [`Capture`] looks the same whatever it came from. The [`perf`] module has the parts of the
 //! perf.data format and its writer.
 
+mod bare;
 mod buffer;
 mod capture;
 mod clock;
 mod error;
 mod file;
 mod ids;
+mod open;
 mod payload;
 pub mod perf;
 mod sideband;
 mod unit;
 
+pub use bare::{Binary, RawFormat, RawOptions, Register};
 pub use buffer::{Buffer, FrameKind, Framing, Queue, Seam, SourceTable};
 pub use capture::{Arch, Capture, Recorder, Source, ThreadIdIn};
 pub use clock::{Clock, TimeConv};

@@ -9,10 +9,16 @@ use bytes::Bytes;
 /// No AUX area is larger, so a block that claims more is damaged.
 const MAX_BLOCK: u64 = 1 << 31;
 
+/// A DSTREAM probe ends each block with eight bytes of its own.
+const DSTREAM_BLOCK: usize = 512;
+const DSTREAM_TRACE: usize = 504;
+
 /// Trace bytes, or the means to get them.
 #[derive(Clone, Debug)]
 pub enum Payload {
     Plain(Bytes),
+    /// Blocks from a DSTREAM probe.
+    Dstream(Bytes),
     /// Part of what a block decompresses to.
     Compressed(Arc<Block>, Range<usize>),
 }
@@ -41,6 +47,9 @@ impl Payload {
     pub fn len(&self) -> usize {
         match self {
             Self::Plain(bytes) => bytes.len(),
+            Self::Dstream(bytes) => {
+                bytes.chunks(DSTREAM_BLOCK).map(|block| block.len().min(DSTREAM_TRACE)).sum()
+            }
             Self::Compressed(_, range) => range.len(),
         }
     }
@@ -48,6 +57,7 @@ impl Payload {
     pub fn slice(&self, part: Range<usize>) -> Self {
         match self {
             Self::Plain(bytes) => Self::Plain(bytes.slice(part)),
+            Self::Dstream(bytes) => Self::Plain(strip_dstream(bytes).slice(part)),
             Self::Compressed(block, range) => {
                 block.state.lock().unwrap_or_else(PoisonError::into_inner).parts += 1;
                 Self::Compressed(block.clone(), range.start + part.start..range.start + part.end)
@@ -58,6 +68,7 @@ impl Payload {
     pub fn load(&self) -> Option<Bytes> {
         let (block, range) = match self {
             Self::Plain(bytes) => return Some(bytes.clone()),
+            Self::Dstream(bytes) => return Some(strip_dstream(bytes)),
             Self::Compressed(block, range) => (block, range.clone()),
         };
         let mut state = block.state.lock().unwrap_or_else(PoisonError::into_inner);
@@ -66,6 +77,13 @@ impl Payload {
         state.contents = (state.loads > 0).then(|| contents.clone());
         (range.end <= contents.len()).then(|| contents.slice(range))
     }
+}
+
+/// The trace-port bytes in DSTREAM blocks.
+pub fn strip_dstream(blocks: &[u8]) -> Bytes {
+    let parts: Vec<_> =
+        blocks.chunks(DSTREAM_BLOCK).map(|block| &block[..block.len().min(DSTREAM_TRACE)]).collect();
+    parts.concat().into()
 }
 
 /// As much of a frame as can be read.

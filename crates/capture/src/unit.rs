@@ -1,5 +1,7 @@
 //! How a trace unit was set up, which its packets cannot be read without.
 
+use crate::ThreadIdIn;
+
 /// A trace protocol with its configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -24,6 +26,17 @@ pub enum Protocol {
 }
 
 impl Protocol {
+    /// Where the trace has the context ID register that an operating system keeps its thread in.
+    pub(crate) fn thread_id_in(&self) -> ThreadIdIn {
+        const VMID_IS_CONTEXT_ID: u32 = 1 << 7 | 1 << 15;
+        match self {
+            Self::Etm4(etm) if etm.configr & VMID_IS_CONTEXT_ID == VMID_IS_CONTEXT_ID => ThreadIdIn::Vmid,
+            Self::Etm4(etm) if etm.configr & 1 << 6 != 0 => ThreadIdIn::ContextId,
+            Self::Etm3(etm) | Self::Ptm(etm) if etm.cr & 3 << 14 != 0 => ThreadIdIn::ContextId,
+            _ => ThreadIdIn::Nowhere,
+        }
+    }
+
     /// Whether the unit was told to put timestamps in its instruction trace.
     pub fn has_timestamps(&self) -> bool {
         match self {

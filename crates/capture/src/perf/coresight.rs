@@ -27,7 +27,11 @@ pub fn assemble(
     capture: &mut Capture,
 ) -> Result<Missing, NoTrace> {
     let first = info.cpus[0].protocol;
-    capture.thread_id_in = thread_id_in(first);
+    capture.thread_id_in = match first {
+        // Linux turns VMID tracing on only to get the thread.
+        Protocol::Etm4(etm) if etm.configr & (1 << 7 | 1 << 15) != 0 => ThreadIdIn::Vmid,
+        _ => first.thread_id_in(),
+    };
     let asked = capture.trace_event().is_some_and(|event| event.attr.config & CONFIG_TIMESTAMPS != 0);
     let kernel_time =
         capture.timed_sideband && info.cpus.iter().all(|unit| unit.timestamp_source == Some(VIRTUAL_COUNTER));
@@ -54,15 +58,6 @@ pub fn assemble(
         capture.queues.push(Queue { tid: owner.tid(), buffers });
     }
     Ok(missing)
-}
-
-fn thread_id_in(protocol: Protocol) -> ThreadIdIn {
-    match protocol {
-        Protocol::Etm4(etm) if etm.configr & (1 << 7 | 1 << 15) != 0 => ThreadIdIn::Vmid,
-        Protocol::Etm4(etm) if etm.configr & 1 << 6 != 0 => ThreadIdIn::ContextId,
-        Protocol::Etm3(etm) | Protocol::Ptm(etm) if etm.cr & 3 << 14 != 0 => ThreadIdIn::ContextId,
-        _ => ThreadIdIn::Nowhere,
-    }
 }
 
 /// Which source the bytes in a CPU's buffers belong to.

@@ -12,6 +12,14 @@ pub const RECORD_HEADER: usize = 8;
 macro_rules! record_kinds {
     ($($name:ident = $value:literal,)*) => {
         $(pub const $name: u32 = $value;)*
+
+        /// What follows `PERF_RECORD_` in the name of a type.
+        pub fn name(kind: u32) -> Option<&'static str> {
+            match kind {
+                $($name => Some(stringify!($name)),)*
+                _ => None,
+            }
+        }
     };
 }
 
@@ -22,14 +30,21 @@ pub mod kind {
         LOST = 2,
         COMM = 3,
         EXIT = 4,
+        THROTTLE = 5,
+        UNTHROTTLE = 6,
         FORK = 7,
+        READ = 8,
         SAMPLE = 9,
         MMAP2 = 10,
         AUX = 11,
         ITRACE_START = 12,
+        LOST_SAMPLES = 13,
         SWITCH = 14,
         SWITCH_CPU_WIDE = 15,
+        NAMESPACES = 16,
         KSYMBOL = 17,
+        BPF_EVENT = 18,
+        CGROUP = 19,
         TEXT_POKE = 20,
         AUX_OUTPUT_HW_ID = 21,
         HEADER_ATTR = 64,
@@ -39,10 +54,14 @@ pub mod kind {
         ID_INDEX = 69,
         AUXTRACE_INFO = 70,
         AUXTRACE = 71,
+        AUXTRACE_ERROR = 72,
+        THREAD_MAP = 73,
+        CPU_MAP = 74,
         EVENT_UPDATE = 78,
         TIME_CONV = 79,
         HEADER_FEATURE = 80,
         COMPRESSED = 81,
+        FINISHED_INIT = 82,
         COMPRESSED2 = 83,
         SIMPLEPERF_KERNEL_SYMBOL = 32769,
         SIMPLEPERF_SPLIT = 32772,

@@ -171,6 +171,8 @@ fn overlap(earlier: &[u8], later: &[u8]) -> Option<Overlap> {
     let start = memmem::find(later, &PT_SYNC)?;
     let repeated = &later[start..];
     let tails = memmem::find_iter(earlier, &PT_SYNC).map(|sync| &earlier[sync..]);
+    // Every sync point is alike, so a match must reach past the timestamp that follows it.
+    let tails = tails.filter(|tail| tail.len() >= PT_SYNC.len() + 8);
     let probe = |tail: &&[u8]| {
         repeated
             .get(..tail.len())

@@ -1,12 +1,12 @@
 //! Reads perf.data in one pass over its records, which steps over the trace bytes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
 use super::features::parse_descriptions;
 use super::header::Header;
-use super::layout::{feature, kind};
+use super::layout::{MAGIC, feature, kind};
 use super::metadata::parse_time_conv;
 use super::records::{Record, Records, Stretch};
 use super::sample::split_trailer;
@@ -23,16 +23,20 @@ const MAIN_FILE: &str = "data";
 /// The kind of `EVENT_UPDATE` that names an event.
 const UPDATE_NAME: u64 = 2;
 
-/// Reads the folder of `perf record --kcore` or `--threads`, or one that holds a `perf.data`.
-pub fn read_folder(folder: &Path) -> Result<Capture> {
-    let main = [MAIN_FILE, "perf.data"].iter().map(|name| folder.join(name)).find(|path| path.is_file());
-    let problem = "this folder has no snapshot.ini, data or perf.data; name the capture file itself";
-    read_file(&main.ok_or_else(|| Error::invalid(folder, problem))?)
+/// The file with the header in the folder of `perf record --kcore` or `--threads`, or else the
+/// folder's `perf.data`.
+pub fn main_file(folder: &Path) -> Option<PathBuf> {
+    [MAIN_FILE, "perf.data"].iter().map(|name| folder.join(name)).find(|path| path.is_file())
 }
 
-/// Reads a file, with what perf put beside it if it is part of a folder.
-pub fn read_file(path: &Path) -> Result<Capture> {
-    let header = Header::parse(path, &file::map(path)?)?;
+/// Whether `bytes` start as perf.data does.
+pub fn is_perf_data(bytes: &[u8]) -> bool {
+    bytes.starts_with(MAGIC)
+}
+
+/// Reads the `bytes` of a file, with what perf put beside it if it is part of a folder.
+pub fn read_file(path: &Path, bytes: &Bytes) -> Result<Capture> {
+    let header = Header::parse(path, bytes)?;
     let mut reader = Reader::default();
     let capture = &mut reader.capture;
     capture.recorder = if header.simpleperf { Recorder::Simpleperf } else { Recorder::Perf };

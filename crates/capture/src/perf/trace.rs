@@ -75,7 +75,12 @@ impl TraceRecords {
             }
             None if cut && capture.records.samples.is_empty() => Err(NoTrace::CutShort),
             None => {
-                let names: Vec<_> = capture.events.iter().take(4).map(|event| event.name.as_str()).collect();
+                let names: Vec<_> = capture
+                    .events
+                    .iter()
+                    .take(4)
+                    .map(|event| event.name.escape_debug().to_string())
+                    .collect();
                 Err(NoTrace::NoAux(
                     names.join(", ") + if capture.events.len() > 4 { " and more" } else { "" },
                 ))

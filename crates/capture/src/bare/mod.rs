@@ -1,0 +1,59 @@
+//! Trace that comes without perf's wrapping: snapshot folders and raw buffers.
+
+mod code;
+mod cores;
+mod device;
+mod ini;
+mod options;
+mod raw;
+mod recognise;
+mod snapshot;
+
+pub(crate) use code::add_code;
+pub use options::{Binary, RawFormat, RawOptions, Register};
+pub(crate) use raw::read_raw;
+pub(crate) use snapshot::{SNAPSHOT_FILE, find_file, read_snapshot};
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::payload::Payload;
+use crate::{
+    Arch, Buffer, Capture, Clock, FrameKind, Framing, Protocol, Queue, Source, SourceId, ThreadIdIn, TimeConv,
+};
+
+/// Adds a queue with one buffer, which holds the trace of the sources `ids`. There must be one.
+fn add_buffer(capture: &mut Capture, format: RawFormat, bytes: Bytes, ids: &[SourceId]) {
+    let frames = |kind| {
+        let pairs = ids.iter().filter_map(|&id| Some((capture.sources[id.0 as usize].trace_id?, id)));
+        Framing::Frames { kind, ids: Arc::new(pairs.collect()) }
+    };
+    let framing = match format {
+        RawFormat::Unformatted => Framing::Raw(ids[0]),
+        RawFormat::Frames => frames(FrameKind::Memory),
+        RawFormat::Port | RawFormat::Dstream => frames(FrameKind::Port),
+    };
+    let mut buffer = Buffer::new(framing, bytes.clone());
+    if format == RawFormat::Dstream {
+        buffer.payload = Payload::Dstream(bytes);
+    }
+    capture.queues.push(Queue { tid: None, buffers: vec![buffer] });
+}
+
+/// Fills in what the trace units' registers tell about the capture as a whole.
+fn describe_from_sources(capture: &mut Capture) {
+    let protocols = || capture.sources.iter().map(|Source { protocol, .. }| protocol);
+    if protocols().any(Protocol::has_timestamps) {
+        capture.clock = Clock::Ordering(TimeConv::default());
+    }
+    let named = protocols().map(Protocol::thread_id_in).find(|&place| place != ThreadIdIn::Nowhere);
+    capture.thread_id_in = named.unwrap_or_default();
+    capture.arch = protocols().find_map(|protocol| match protocol {
+        // TRCIDR2.IASIZE is the size of an instruction address in bytes.
+        Protocol::Etm4(etm) if etm.idr2 & 0x1f == 8 => Some(Arch::Aarch64),
+        Protocol::Etm4(_) | Protocol::Etm3(_) | Protocol::Ptm(_) => Some(Arch::Arm),
+        Protocol::Pt(_) => Some(Arch::X86_64),
+        Protocol::Stm { .. } | Protocol::Itm { .. } => None,
+    });
+}

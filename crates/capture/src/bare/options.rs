@@ -1,0 +1,133 @@
+//! What the user says about an input. Each value parses from its form on a command line.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use super::device::REGISTERS;
+use super::ini::parse_number;
+use crate::{Program, TraceId};
+
+/// Describes a raw buffer, and names code for any kind of capture.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RawOptions {
+    /// `--config`: a snapshot's device file for each trace unit.
+    pub configs: Vec<PathBuf>,
+    /// `--core`: the traced core, such as `cortex-m4`, or `intel-pt`.
+    pub core: Option<String>,
+    /// `--reg`: register values, which override those of the two above.
+    pub registers: Vec<Register>,
+    /// `--trace-id`: the IDs of the units that are set up as described, one for each CPU.
+    pub trace_ids: Vec<TraceId>,
+    /// `--trace-format`: how the bytes are packed, if not as they appear to be.
+    pub format: Option<RawFormat>,
+    /// `--wrap`: the offset of the oldest byte in a dump of circular memory.
+    pub wrap: Option<u64>,
+    /// `--elf`: ELF files.
+    pub programs: Vec<Program>,
+    /// `--bin`: memory images.
+    pub binaries: Vec<Binary>,
+    /// `--maps`: a saved `/proc/PID/maps`.
+    pub maps: Option<PathBuf>,
+}
+
+impl RawOptions {
+    /// The first option given that makes sense only for a raw buffer.
+    pub(crate) fn raw_only(&self) -> Option<&'static str> {
+        let given = [
+            (!self.configs.is_empty(), "--config"),
+            (self.core.is_some(), "--core"),
+            (!self.registers.is_empty(), "--reg"),
+            (!self.trace_ids.is_empty(), "--trace-id"),
+            (self.format.is_some(), "--trace-format"),
+            (self.wrap.is_some(), "--wrap"),
+        ];
+        given.into_iter().find_map(|(given, name)| given.then_some(name))
+    }
+}
+
+/// How a file of trace bytes is packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RawFormat {
+    /// `frames`: 16-byte frames from the first byte on, as in an ETB, ETF or ETR.
+    Frames,
+    /// `tpiu`: frames with FSYNC and HSYNC, from a trace port or SWO.
+    Port,
+    /// `dstream`: the same, in the 512-byte blocks of Arm's DSTREAM probe.
+    Dstream,
+    /// `unformatted`: the packets of one source.
+    Unformatted,
+}
+
+impl FromStr for RawFormat {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "frames" => Ok(Self::Frames),
+            "tpiu" | "swo" => Ok(Self::Port),
+            "dstream" => Ok(Self::Dstream),
+            "unformatted" | "raw" => Ok(Self::Unformatted),
+            _ => Err(format!("{text:?} is not frames, tpiu, dstream or unformatted")),
+        }
+    }
+}
+
+/// The value of a trace unit's register: `NAME=VALUE`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Register {
+    /// The architecture's name for it, in upper case.
+    pub name: &'static str,
+    /// Its value.
+    pub value: u64,
+}
+
+impl FromStr for Register {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, value) = text.split_once('=').ok_or("write NAME=VALUE, such as TRCCONFIGR=0x1")?;
+        let known = REGISTERS.iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
+        let name = known.ok_or_else(|| format!("{name:?} is not one of {}", REGISTERS.join(", ")))?;
+        Ok(Self { name, value: parse_number(value)? })
+    }
+}
+
+/// A file that is a copy of memory: `FILE@ADDRESS`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Binary {
+    /// The file.
+    pub path: PathBuf,
+    /// The address of its first byte.
+    pub address: u64,
+}
+
+impl FromStr for Binary {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (path, address) =
+            text.rsplit_once('@').ok_or("write FILE@ADDRESS, such as firmware.bin@0x8000000")?;
+        Ok(Self { path: path.into(), address: parse_number(address)? })
+    }
+}
+
+/// `FILE[@ADDRESS]`.
+impl FromStr for Program {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !text.contains('@') || Path::new(text).exists() {
+            return Ok(Self { path: text.into(), address: None });
+        }
+        text.parse().map(|Binary { path, address }| Self { path, address: Some(address) })
+    }
+}
+
+impl FromStr for TraceId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let id = u8::try_from(parse_number(text)?).map(Self).ok().filter(|id| id.is_valid());
+        id.ok_or_else(|| format!("{text} is not a trace ID, which is from 0x1 to 0x6f"))
+    }
+}

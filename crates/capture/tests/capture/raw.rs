@@ -1,0 +1,174 @@
+//! Raw buffers, and the code that the user names.
+
+use etmdecode_capture::*;
+
+use crate::build::*;
+use crate::damaged::{corrupt, read_all};
+use crate::snapshot::{ETM, VARIANTS};
+
+const FSYNC: &[u8] = b"\xff\xff\xff\x7f";
+const ASYNC: &[u8] = b"\0\0\0\0\0\0\0\0\0\0\0\x80";
+
+/// Random packets of one source.
+fn noise(len: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(3);
+    (0..len).map(|_| random.u8(..0xfe)).collect()
+}
+
+/// 64 frames of noise, each of which names one of `ids`.
+fn frames(ids: &[u8]) -> Vec<u8> {
+    let mut bytes = noise(1024);
+    bytes.iter_mut().step_by(2).for_each(|even| *even &= !1);
+    bytes.iter_mut().step_by(16).zip(ids.iter().cycle()).for_each(|(first, id)| *first = id << 1 | 1);
+    bytes
+}
+
+fn port(ids: &[u8]) -> Vec<u8> {
+    let with_syncs = |frame: &[u8]| [FSYNC, &frame[..6], b"\xff\x7f", &frame[6..]].concat();
+    [noise(5), frames(ids).chunks(16).flat_map(with_syncs).collect()].concat()
+}
+
+pub fn core(name: &str) -> RawOptions {
+    RawOptions { core: Some(name.into()), ..RawOptions::default() }
+}
+
+fn raw(bytes: &[u8], options: &RawOptions) -> Result<Capture> {
+    Capture::open_with(saved(bytes), options)
+}
+
+pub fn frame_kind(capture: &Capture) -> Option<FrameKind> {
+    match capture.queues[0].buffers[0].framing {
+        Framing::Frames { kind, .. } => Some(kind),
+        Framing::Raw(_) => None,
+    }
+}
+
+#[test]
+fn each_framing_is_recognised_and_can_be_overridden() {
+    let barrier = [frames(&[5]), FSYNC.repeat(4), frames(&[5])].concat();
+    let unformatted = [&noise(300), ASYNC, FSYNC, &noise(900)].concat();
+    let cases = [
+        (frames(&[5]), Some(FrameKind::Memory)),
+        (barrier.clone(), Some(FrameKind::Memory)),
+        (port(&[5]), Some(FrameKind::Port)),
+        (unformatted, None),
+    ];
+    for (bytes, kind) in cases {
+        let capture = raw(&bytes, &core("Cortex-A53")).unwrap();
+        assert_eq!((frame_kind(&capture), capture.sources[0].trace_id), (kind, kind.map(|_| TraceId(5))));
+        assert_says(&capture.warnings[0], &["assuming TRCCONFIGR=0x1", "--reg"]);
+    }
+    let options = RawOptions { format: Some("TPIU".parse().unwrap()), ..core("a53") };
+    assert_eq!(frame_kind(&raw(&barrier, &options).unwrap()), Some(FrameKind::Port));
+}
+
+#[test]
+fn a_unit_is_described_by_a_file_by_registers_or_by_its_core() {
+    let config = saved(ETM.as_bytes());
+    let registers = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();
+    for options in [
+        RawOptions { configs: vec![config.path().into()], ..RawOptions::default() },
+        RawOptions {
+            registers: registers(&["trcconfigr=0x41", "TRCIDR0=0x28000ea1", "TRCIDR2=1160"]),
+            ..RawOptions::default()
+        },
+        RawOptions { registers: registers(&["TRCCONFIGR=0x41"]), ..core("cortex_a53") },
+    ] {
+        let capture = raw(&frames(&[0x10]), &options).unwrap();
+        assert_eq!((capture.sources[0].protocol, capture.warnings), (Protocol::Etm4(etm4()), vec![]));
+    }
+    let data = RawOptions { registers: registers(&["TRCCONFIGR=0x20003"]), ..core("m7") };
+    assert_says(raw(&frames(&[1]), &data).unwrap_err(), &["data trace", "not supported"]);
+    assert_says(raw(&frames(&[1]), &core("z80")).unwrap_err(), &["\"z80\"", "m4", "--config"]);
+}
+
+#[test]
+fn several_trace_ids_need_a_choice() {
+    let bytes = frames(&[0x10, 0x12]);
+    assert_says(raw(&bytes, &core("a53")).unwrap_err(), &["0x10, 0x12", "--trace-id"]);
+    let choose = |ids: &[u8]| {
+        raw(&bytes, &RawOptions { trace_ids: ids.iter().copied().map(TraceId).collect(), ..core("a53") })
+    };
+    let capture = choose(&[0x10, 0x12]).unwrap();
+    assert_eq!(routes(&capture, &capture.queues[0].buffers[0]), [(0x10, Some(0)), (0x12, Some(1))]);
+    assert_says(choose(&[3]).unwrap_err(), &["0x10, 0x12", "has 0x3"]);
+}
+
+#[test]
+fn a_wrapped_dump_is_read_from_its_write_pointer() {
+    let mut bytes = frames(&[5]);
+    bytes[0x104..0x110].copy_from_slice(b"\x01\0\0\0\0\0\0\0\0\0\0\0");
+    let read = |wrap| raw(&bytes, &RawOptions { wrap, ..core("m4") });
+    let capture = read(None).unwrap();
+    assert_eq!(contents(&capture.queues[0])[0].1, [&bytes[0x110..], &bytes[..0x110]].concat());
+    assert!(capture.warnings.contains(&Warning::Wrapped(0x110)));
+    assert_eq!(contents(&read(Some(0)).unwrap().queues[0])[0].1, bytes);
+    assert_says(read(Some(0x44)).unwrap_err(), &["inside a 16-byte frame"]);
+    assert_says(read(Some(0x1000)).unwrap_err(), &["past its end"]);
+}
+
+#[test]
+fn intel_pt_is_known_by_its_sync_point() {
+    let capture = open(&[PSB, &noise(80)].concat());
+    assert!(matches!(capture.sources[0].protocol, Protocol::Pt(_)));
+    assert_says(raw(&noise(96), &core("intel-pt")).unwrap_err(), &["96 bytes", "no sync point (PSB)"]);
+}
+
+#[test]
+fn bytes_without_a_sync_point_or_a_description_say_what_to_pass() {
+    assert_says(raw(&noise(999), &core("m4")).unwrap_err(), &["no sync point (A-sync)", "--trace-format"]);
+    let undescribed = RawOptions { wrap: Some(0), ..RawOptions::default() };
+    assert_says(raw(&frames(&[5]), &undescribed).unwrap_err(), &["--core", "--config"]);
+    assert_says(raw(&file(|_| ()), &core("m4")).unwrap_err(), &["--core is for raw buffers"]);
+}
+
+#[test]
+fn named_code_joins_any_capture_without_its_thumb_bit() {
+    let code = saved(b"code");
+    let name = code.path().display();
+    let options = RawOptions {
+        binaries: vec![format!("{name}@0x8000001").parse().unwrap()],
+        programs: vec![name.to_string().parse().unwrap(), format!("{name}@0x100").parse().unwrap()],
+        ..RawOptions::default()
+    };
+    let Capture { sideband, warnings, .. } = raw(&file(|_| ()), &options).unwrap();
+    assert_eq!((sideband.dumps[0].address, &sideband.dumps[0].bytes[..]), (0x800_0000, &b"code"[..]));
+    assert!(sideband.programs.iter().map(|program| program.address).eq([None, Some(0x100)]));
+    assert_eq!(warnings, [Warning::ThumbAddress(0x800_0001)]);
+}
+
+#[test]
+fn saved_maps_read_alike_however_they_were_saved() {
+    let text = "00400000-0040A000 R-XP 00001000 08:01 12   /opt/My App (deleted)\n0060a000-0060b000 rw-p 00000000 00:00 0 /data\n7f00-8000 rwxp 00000000 00:00 0\n";
+    let read = |bytes: &[u8]| {
+        let maps = saved(bytes);
+        raw(PSB, &RawOptions { maps: Some(maps.path().into()), ..RawOptions::default() })
+    };
+    for save in VARIANTS {
+        let lines: Vec<_> = read(&save(text))
+            .unwrap()
+            .sideband
+            .records
+            .iter()
+            .map(|(_, change)| change.to_string())
+            .collect();
+        assert_eq!(
+            lines,
+            [
+                "PERF_RECORD_MMAP -1/-1: [0x400000(0xa000) @ 0x1000]: x /opt/My App",
+                "PERF_RECORD_MMAP -1/-1: [0x7f00(0x100) @ 0]: x //anon"
+            ]
+        );
+    }
+    assert_says(read(b"\nSize: 4 kB").unwrap_err(), &["line 2"]);
+}
+
+#[test]
+fn corrupted_buffers_never_panic() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for original in [frames(&[5]), port(&[5]), [FSYNC, b"\x03\x04", &[0xff; 500], ASYNC].concat()] {
+        assert!(
+            (0..300).filter(|_| read_all(|| raw(&corrupt(&mut random, &original), &core("m4")))).count() > 50
+        );
+    }
+}
