@@ -150,7 +150,8 @@ const ARM: &[(&str, &str)] = &[
     ("metadata-v0", "--trace-ids v0"),
     ("return-stack", "--return-stack --kernel --interrupts 5000 --sync-period 512"),
     ("branch-broadcast", "--branch-broadcast --interrupts 5000"),
-    ("speculation", "--speculation --cycle-counts --interrupts 5000"),
+    ("speculation", "--speculation --interrupts 5000"),
+    ("counted-speculation", "--speculation --cycle-counts --timestamps --interrupts 5000"),
     ("wrapped", "--ring 2048 --buffer 4096 --sync-period 256"),
     ("vmid", "--per-cpu --cpus 2 --vmid --trace-ids global --interrupts 20000 --cycle-counts"),
     (
@@ -190,6 +191,11 @@ impl Mode {
     /// Whether trace can be lost once it has started.
     pub fn is_lossy(&self) -> bool {
         self.overflows.is_some() || self.ring.is_some()
+    }
+
+    /// Whether ETM contexts name the thread. Without that, perf takes code at EL1 for a guest's.
+    pub(crate) fn has_thread_ids(&self) -> bool {
+        self.per_cpu || self.kernel
     }
 
     pub(crate) fn is_snapshot(&self, arch: Arch) -> bool {

@@ -39,7 +39,10 @@ impl Output {
         writer.time_conv(if arch == Arch::Aarch64 { &clock::ARM_COUNTER } else { &clock::TSC })?;
         writer.trace_info(&if arch == Arch::Aarch64 { coresight_info(mode) } else { pt_info(mode) })?;
         if mode.kernel {
-            fs::write(folder.join("vmlinux"), kernel.vmlinux())?;
+            // perf takes the symbols from the path that `-k` gives, and the code from that path under symfs.
+            let vmlinux = folder.join("vmlinux");
+            fs::write(&vmlinux, kernel.vmlinux())?;
+            store(folder, &vmlinux, &kernel.vmlinux())?;
             fs::write(folder.join("kallsyms"), kernel.kallsyms())?;
             let text = kernel.addresses();
             let map = capture::Map {
@@ -66,12 +69,9 @@ impl Output {
     /// Writes the record of a mapping, and puts its file in symfs.
     pub fn map(&mut self, now: u64, origin: Origin, map: Map) -> io::Result<()> {
         if let Some(contents) = map.contents.filter(|_| self.stored.insert(map.path.clone())) {
-            let path = self.folder.join("symfs").join(map.path.trim_start_matches('/'));
-            fs::create_dir_all(path.parent().expect("it is inside symfs"))?;
-            // Reading first keeps a file safe that is its own destination.
             match contents {
-                Contents::File(source) => fs::write(path, fs::read(source)?)?,
-                Contents::Bytes(bytes) => fs::write(path, bytes)?,
+                Contents::File(source) => store(&self.folder, Path::new(&map.path), &fs::read(source)?)?,
+                Contents::Bytes(bytes) => store(&self.folder, Path::new(&map.path), &bytes)?,
             }
         }
         let map = capture::Map {
@@ -131,6 +131,13 @@ impl Output {
         self.writer.finished_round()?;
         self.writer.finish().map(drop)
     }
+}
+
+/// Puts a file in the symfs of `folder`.
+fn store(folder: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path = folder.join("symfs").join(path.strip_prefix("/").unwrap_or(path));
+    fs::create_dir_all(path.parent().expect("it is inside symfs"))?;
+    fs::write(path, bytes)
 }
 
 fn has_hw_ids(mode: &Mode) -> bool {

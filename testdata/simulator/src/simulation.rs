@@ -23,8 +23,9 @@ pub struct Simulation {
 impl Execution {
     /// Records the execution into `folder`, which is made if need be.
     pub fn record(&self, mode: &Mode, folder: &Path) -> io::Result<Simulation> {
-        let (truth, trace_bytes) = machine::run(self, mode, folder)?;
-        Ok(Simulation { folder: std::path::absolute(folder)?, mode: mode.clone(), truth, trace_bytes })
+        let folder = std::path::absolute(folder)?;
+        let (truth, trace_bytes) = machine::run(self, mode, &folder)?;
+        Ok(Simulation { folder, mode: mode.clone(), truth, trace_bytes })
     }
 }
 

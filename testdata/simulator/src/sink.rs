@@ -152,13 +152,15 @@ impl Formatter {
     }
 
     /// Fills the open frame with padding, which has ID 0.
+    ///
+    /// A whole frame of it follows, because perf can lose trace that is in the last frame of a buffer.
     fn flush(&mut self, out: &mut Vec<u8>) {
-        if self.position > 0 {
+        if self.id.take().is_some() {
             self.change_id(0, out);
+            let end = out.len() + 2 * FRAME;
+            while out.len() < end {
+                self.put(0, 0, out);
+            }
         }
-        while self.position > 0 {
-            self.put(0, 0, out);
-        }
-        self.id = None;
     }
 }

@@ -21,12 +21,12 @@ const TIMESTAMP_PERIOD: u64 = 2048;
 /// The registers of a trace unit that is set up for `mode`.
 pub(crate) fn registers(mode: &Mode) -> Etm4Config {
     let bit = |set: bool, bit: u32| u32::from(set) << bit;
-    let in_vmid = mode.per_cpu && mode.vmid;
+    let in_vmid = mode.has_thread_ids() && mode.vmid;
     Etm4Config {
         configr: 1
             | bit(mode.branch_broadcast, 3)
             | bit(mode.cycle_counts, 4)
-            | bit(mode.per_cpu && !mode.vmid, 6)
+            | bit(mode.has_thread_ids() && !mode.vmid, 6)
             | bit(in_vmid, 7)
             | bit(mode.is_timed(), 11)
             | bit(mode.return_stack, 12)
@@ -150,7 +150,7 @@ impl Etm {
     /// The payload of a context: non-secure AArch64, with the thread if that is traced and is news.
     fn context(&mut self, place: Place) {
         let level = u8::from(place.kernel) << u8::from(self.mode.vmid);
-        if self.mode.per_cpu && self.context.is_none_or(|known| known.tid != place.tid) {
+        if self.mode.has_thread_ids() && self.context.is_none_or(|known| known.tid != place.tid) {
             self.out.push(0x30 | level | if self.mode.vmid { 0x40 } else { 0x80 });
             self.out.extend(place.tid.0.to_le_bytes());
         } else {

@@ -113,8 +113,8 @@ impl Pt {
 
     /// Gives the time at which a thread arrives, so that it can be matched with a switch record.
     fn arrive(&mut self, now: u64) {
+        self.flush(self.seen);
         self.advance(now);
-        self.flush(now);
         if self.mode.per_cpu {
             self.full_time(now);
         }

@@ -59,7 +59,7 @@ impl Machine<'_> {
     pub(super) fn kernel_step(&mut self, c: usize) -> io::Result<()> {
         let must_pause =
             self.is_finishing || self.cores[c].sink.is_some_and(|sink| self.sinks[sink].is_wanted);
-        let Core { task, clock, interrupt_at, must_preempt, .. } = &mut self.cores[c];
+        let Core { task, clock, interrupt_at, must_preempt, next, .. } = &mut self.cores[c];
         let walker = task.kernel.as_mut().expect("the thread is in the kernel");
         let address = walker.address(&self.kernel.program);
         if clock >= interrupt_at && self.kernel.interrupt(walker) {
@@ -72,6 +72,7 @@ impl Machine<'_> {
             Question::Served => task.served,
             Question::MayReturn => task.served && !*must_preempt,
             Question::MustPause => must_pause,
+            Question::Stays => next.is_none(),
             Question::Patched => self.is_patched,
         });
         let leaves = step.next == 0;

@@ -14,12 +14,19 @@ use crate::program::kernel::Hook;
 /// The least time between a thread leaving one CPU and running on another.
 const MIGRATION_CYCLES: u64 = 1000;
 const SWITCH_CYCLES: u64 = 100;
+/// The time from a sideband record to the code that depends on it, enough for coarse timestamps to tell.
+const RECORD_CYCLES: u64 = 4000;
 
 impl Machine<'_> {
     /// `address` is that of the kernel's next instruction.
     pub(super) fn hook(&mut self, c: usize, hook: Hook, address: u64) -> io::Result<()> {
         match hook {
             Hook::Serve => self.serve(c),
+            Hook::Pick => {
+                let core = &mut self.cores[c];
+                (core.next, core.must_preempt) = (self.scheduler.pick().or_else(|| core.idle.take()), false);
+                Ok(())
+            }
             Hook::Switch => self.switch(c, address),
             Hook::Pause => self.pause(c, address),
             Hook::Idle => {
@@ -43,6 +50,9 @@ impl Machine<'_> {
                 task.exiting = true;
                 return Ok(());
             };
+            if matches!(event, Event::Exec(_) | Event::Map(_) | Event::Spawn(_)) {
+                core.clock += RECORD_CYCLES;
+            }
             match event {
                 Event::Run(step) => {
                     (task.pc, task.served, task.pending) = (step.block.start, true, Some(event));
@@ -79,13 +89,11 @@ impl Machine<'_> {
                 }
                 Event::Failed(error) => return Err(error),
             }
-            self.cores[c].clock += 40;
         }
     }
 
     fn switch(&mut self, c: usize, address: u64) -> io::Result<()> {
-        self.cores[c].must_preempt = false;
-        let Some(next) = self.scheduler.pick().or_else(|| self.cores[c].idle.take()) else { return Ok(()) };
+        let next = self.cores[c].next.take().expect("the kernel picks before it switches");
         if !self.mode.per_cpu {
             self.stop(c, address);
             self.read_sink(c)?;

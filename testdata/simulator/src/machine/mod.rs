@@ -41,6 +41,8 @@ struct Core {
     task: Task,
     /// The idle task, while another has the CPU.
     idle: Option<Task>,
+    /// The thread that it is about to switch to.
+    next: Option<Task>,
     tracer: Tracer,
     sink: Option<usize>,
     /// When the next interrupt is due.
@@ -108,6 +110,7 @@ impl<'a> Machine<'a> {
             activity: Activity::Running,
             task: Task::idle(&kernel),
             idle: None,
+            next: None,
             tracer: Tracer::new(arch, mode, index, rng.fork()),
             sink: mode.per_cpu.then_some((index / mode.sharing(arch)) as usize),
             interrupt_at: clock::START,

@@ -115,7 +115,7 @@ fn a64(op: &Op, words: u32, variant: u64) -> u32 {
         Op::ExceptionReturn { .. } => 0xd69f_03e0,
         Op::Hook(Hook::Switch | Hook::Pause) => 0xd503_3fdf,
         Op::Hook(Hook::Idle) => 0xd503_207f,
-        Op::Hook(Hook::Serve) | Op::Patchable(_) => 0xd503_201f,
+        Op::Hook(Hook::Serve | Hook::Pick) | Op::Patchable(_) => 0xd503_201f,
         Op::TransactionBegin(_) | Op::TransactionEnd | Op::TransactionAbort(_) | Op::PtWrite => {
             unreachable!("only x86 programs have {op:?}")
         }
@@ -139,7 +139,7 @@ fn x86(op: &Op, distance: i32) -> Vec<u8> {
         Op::ExceptionReturn { from_syscall: false } => b"\x48\xcf".into(),
         Op::Hook(Hook::Switch | Hook::Pause) => b"\x0f\x30".into(),
         Op::Hook(Hook::Idle) => b"\x0f\x01\xc9".into(),
-        Op::Hook(Hook::Serve) | Op::Patchable(_) => b"\x0f\x1f\x44\0\0".into(),
+        Op::Hook(Hook::Serve | Hook::Pick) | Op::Patchable(_) => b"\x0f\x1f\x44\0\0".into(),
         Op::TransactionEnd => b"\x0f\x01\xd5".into(),
         Op::TransactionAbort(_) => b"\xc6\xf8\x01".into(),
         Op::PtWrite => b"\xf3\x48\x0f\xae\xe0".into(),

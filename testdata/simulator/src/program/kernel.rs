@@ -21,6 +21,8 @@ pub(crate) enum Question {
     /// Whether this CPU's trace must stop for its buffer to be read.
     MustPause,
     Patched,
+    /// Whether no other thread was picked.
+    Stays,
 }
 
 /// What the machine does after an instruction of the kernel.
@@ -28,6 +30,8 @@ pub(crate) enum Question {
 pub(crate) enum Hook {
     /// Carries out what the thread entered the kernel for.
     Serve,
+    /// Chooses the thread to switch to.
+    Pick,
     Switch,
     Pause,
     Idle,
@@ -89,7 +93,10 @@ impl Kernel {
         s.function("wait_for_event", wait).then(2, Op::Hook(Hook::Serve));
         s.then(1, Branch(Ask(Question::Served), served)).then(0, Call(schedule)).then(0, Jump(wait));
         s.place(served).then(1, Return);
-        s.function("schedule", schedule).then(8, Call(switch)).then(1, Call(finish_switch)).then(2, Return);
+        let [stay] = s.labels();
+        s.function("schedule", schedule).then(8, Op::Hook(Hook::Pick));
+        s.then(1, Branch(Ask(Question::Stays), stay)).then(2, CallAny(vec![switch]));
+        s.then(1, Call(finish_switch)).place(stay).then(2, Return);
         // perf moves to the next thread at the branch to a function of this name.
         s.function("__switch_to", switch).then(9, Op::Hook(Hook::Switch)).place(switched_in).then(7, Return);
         s.function("finish_task_switch", finish_switch).then(5, Return);
