@@ -85,7 +85,9 @@ pub(crate) fn used_files(dsos: &[Dso], kernel: &Kernel) -> Vec<UsedFile> {
         let names = dso.names();
         match (&dso.origin, &image.binary, &names.file) {
             (Origin::File { wanted, .. } | Origin::Module { wanted, .. }, Some(binary), _) => {
-                layout.add_binary(dso, binary, &wanted.path);
+                let extracted =
+                    wanted.extracted_path().filter(|_| binary.file.len() == binary.elf.data.len());
+                layout.add_binary(dso, binary, extracted.as_ref().unwrap_or(&wanted.path));
             }
             (Origin::Kernel, Some(binary), _) => layout.add_binary(dso, binary, "vmlinux"),
             (Origin::Jit { path, file, .. }, ..) => {

@@ -27,10 +27,6 @@ pub(crate) enum Member {
 }
 
 impl Member {
-    pub fn name(&self) -> Option<&str> {
-        if let Self::Named(name) = self { Some(name) } else { None }
-    }
-
     /// The member's bytes, and the file offset that mappings give to the first of them.
     pub fn extract(&self, archive: &Bytes) -> Option<(Bytes, u64)> {
         let zip = ZipArchive::from_slice(archive).ok()?;

@@ -22,6 +22,14 @@ pub(crate) struct Wanted {
     pub member: Option<Member>,
 }
 
+impl Wanted {
+    /// simpleperf's name for a library in an APK, which is also its path once taken out.
+    pub fn extracted_path(&self) -> Option<String> {
+        let Some(Member::Named(name)) = &self.member else { return None };
+        Some(format!("{}!/{name}", self.path))
+    }
+}
+
 /// An ELF file that was found.
 #[derive(Clone)]
 pub(crate) struct Binary {

@@ -107,10 +107,9 @@ impl Finder {
             checked.map_err(|rejection| rejected.get_or_insert(Cause::Rejected { path, rejection })).ok()
         };
 
-        let paths = [&wanted.path].into_iter().chain(aliases);
-        let extracted = wanted.member.iter().filter_map(Member::name);
-        let by_path =
-            paths.map(String::as_str).chain(extracted).flat_map(|path| self.by_path(path, id.is_some()));
+        let extracted = wanted.extracted_path();
+        let paths = [&wanted.path].into_iter().chain(&extracted).chain(aliases);
+        let by_path = paths.flat_map(|path| self.by_path(path, id.is_some()));
         let cached = id.into_iter().flat_map(|id| {
             let old_style = self.caches.iter().map(|cache| cache.join(id.path("")));
             ["elf", "vdso"].into_iter().flat_map(|name| self.in_caches(id, name)).chain(old_style)

@@ -64,7 +64,9 @@ impl Tasks {
             names: Vec::new(),
             name_ids: FxHashMap::default(),
         };
-        tasks.program_of(Pid::UNKNOWN);
+        // Firmware leaves the context ID at 0, so the idle task too sees the code of no process.
+        let shared = tasks.program_of(Pid::UNKNOWN);
+        tasks.processes.insert(Pid(0), shared);
         tasks.comm(Moment(0), &Comm { name: "swapper".into(), ..Comm::default() });
         tasks
     }
