@@ -27,7 +27,7 @@ pub struct Dso {
     pub(crate) loader: Arc<Loader>,
     pub(crate) image: OnceLock<Image>,
     names: OnceLock<Names>,
-    unwind: OnceLock<Unwind>,
+    unwind: OnceLock<Option<Box<Unwind>>>,
     dwarf: OnceLock<Option<Dwarf>>,
     pub(crate) code_missed: Flag,
     name_missed: Flag,
@@ -82,9 +82,10 @@ impl Dso {
         matches!(self.origin, Origin::Kernel | Origin::Module { .. } | Origin::Generated(_))
     }
 
-    /// Whether the code is 64-bit, if there is an ELF file to tell.
-    pub fn is_64_bit(&self) -> Option<bool> {
-        Some(self.image().binary.as_ref()?.elf.is_64)
+    /// Whether a recorded build ID proves the file to be the one that ran. If not, trace that
+    /// contradicts the code may mean a wrong file.
+    pub fn is_verified(&self) -> bool {
+        self.recorded_build_id().is_some() && self.image().binary.is_some()
     }
 
     pub(crate) fn new(path: &str, origin: Origin, loader: &Arc<Loader>) -> Self {
@@ -133,9 +134,8 @@ impl Dso {
         self.image().binary.as_ref().filter(|binary| binary.elf.kind != ET_REL)
     }
 
-    fn unwind(&self) -> &Unwind {
-        self.unwind
-            .get_or_init(|| self.linked_binary().map(|binary| Unwind::read(&binary.elf)).unwrap_or_default())
+    fn unwind(&self) -> Option<&Unwind> {
+        self.unwind.get_or_init(|| Some(Box::new(Unwind::read(&self.linked_binary()?.elf)))).as_deref()
     }
 
     pub(crate) fn dwarf(&self) -> Option<&Dwarf> {
@@ -169,12 +169,12 @@ impl Dso {
     pub(crate) fn function(&self, address: u64) -> Option<Range<u64>> {
         let covering = || self.names().table.covering(address);
         (covering().find(|symbol| symbol.sized).map(|symbol| symbol.range.clone()))
-            .or_else(|| self.unwind().function(address))
+            .or_else(|| self.unwind()?.function(address))
             .or_else(|| covering().next().map(|symbol| symbol.range.clone()))
     }
 
     pub(crate) fn landing_pad(&self, return_address: u64) -> Option<u64> {
-        self.unwind().landing_pad(&self.linked_binary()?.elf, return_address)
+        self.unwind()?.landing_pad(return_address)
     }
 
     pub(crate) fn problems(&self) -> impl Iterator<Item = Problem> {

@@ -4,6 +4,7 @@
 //! ID at any moment and which [`Region`] of code an address was in. Files are found and read only
 //! when something in them is asked for, and whatever could not be found becomes a [`Problem`].
 
+mod demangle;
 mod dso;
 mod elf;
 mod files;

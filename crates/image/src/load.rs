@@ -7,11 +7,11 @@ use capture::{Capture, EmbeddedFile, EmbeddedKind, Pid};
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use rustc_hash::FxHashMap;
 
+use crate::demangle::Style;
 use crate::elf::Elf;
 use crate::find::{Binary, Finder, Wanted};
 use crate::kernel::{self, Kernel, Module, Vmlinux, module_name};
 use crate::memory::Memory;
-use crate::names::Style;
 use crate::options::Options;
 use crate::problem::{Cause, Error};
 use crate::symbols::{Batch, Builder, SymbolTable};

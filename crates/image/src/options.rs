@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::names::Style;
+use crate::demangle::Style;
 
 /// Where to look for code and symbols, and how to show names.
 #[derive(Clone, Debug)]
@@ -22,8 +22,6 @@ pub struct Options {
     pub debuginfod: Option<String>,
     /// Whether to demangle C++ and Rust names. On by default.
     pub demangle: bool,
-    /// Whether demangled C++ names keep their parameter lists. On by default.
-    pub parameters: bool,
 }
 
 impl Default for Options {
@@ -36,17 +34,12 @@ impl Default for Options {
             search: Vec::new(),
             debuginfod: None,
             demangle: true,
-            parameters: true,
         }
     }
 }
 
 impl Options {
     pub(crate) fn style(&self) -> Style {
-        match (self.demangle, self.parameters) {
-            (false, _) => Style::Mangled,
-            (true, true) => Style::Demangled,
-            (true, false) => Style::WithoutParameters,
-        }
+        if self.demangle { Style::Demangled } else { Style::Mangled }
     }
 }

@@ -133,7 +133,9 @@ impl fmt::Display for Problem {
             Cause::NotFound { build_id, looked } => {
                 write!(f, "{dso}{} was not found; looked in {}. ", with_id(build_id), looked.join(", "))?;
                 match dso.as_str() {
-                    "[vdso]" => write!(f, "Copy ~/.debug from the traced machine and pass --buildid-dir DIR"),
+                    "[vdso]" | "[vdso32]" => {
+                        write!(f, "Copy ~/.debug from the traced machine and pass --buildid-dir DIR")
+                    }
                     _ => write!(f, "Supply it with {SUPPLY}"),
                 }
             }

@@ -6,8 +6,9 @@ use bytes::Bytes;
 use gimli::{EndianReader, RunTimeEndian};
 use parking_lot::Mutex;
 
+use crate::demangle::Style;
 use crate::elf::Elf;
-use crate::names::{Style, printable};
+use crate::names::printable;
 
 /// A place in the source of one function.
 #[derive(Clone, Debug, PartialEq, Eq)]

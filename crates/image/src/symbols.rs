@@ -10,7 +10,8 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use crate::names::{Style, string_at};
+use crate::demangle::Style;
+use crate::names::string_at;
 
 const PAGE_SIZE: u64 = 4096;
 

@@ -1,10 +1,8 @@
 //! The call-site table of a language-specific data area, as GCC, Clang and rustc write it.
 
-use gimli::{DwEhPe, EndianSlice, Reader, RunTimeEndian};
+use gimli::{DwEhPe, Reader};
 
-use super::Elf;
-
-type Input<'a> = EndianSlice<'a, RunTimeEndian>;
+use super::{Elf, Input};
 
 /// The landing pad for the instruction at `call`, in the function at `function` whose area is at `lsda`.
 pub(super) fn landing_pad(elf: &Elf, lsda: u64, function: u64, call: u64) -> Option<u64> {
@@ -37,7 +35,7 @@ pub(super) fn landing_pad(elf: &Elf, lsda: u64, function: u64, call: u64) -> Opt
 
 fn value(input: &mut Input<'_>, encoding: DwEhPe, elf: &Elf) -> Option<u64> {
     let value = match encoding.format() {
-        gimli::DW_EH_PE_absptr => input.read_address(if elf.is_64 { 8 } else { 4 }),
+        gimli::DW_EH_PE_absptr => input.read_address(elf.address_size()),
         gimli::DW_EH_PE_uleb128 => input.read_uleb128(),
         gimli::DW_EH_PE_udata2 => input.read_u16().map(u64::from),
         gimli::DW_EH_PE_udata4 => input.read_u32().map(u64::from),

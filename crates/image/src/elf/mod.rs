@@ -16,6 +16,7 @@ use crate::names::string_at;
 pub(crate) use symtab::{RawSymbol, Relocation};
 pub(crate) use unwind::Unwind;
 
+type Input<'a> = gimli::EndianSlice<'a, gimli::RunTimeEndian>;
 type Header32 = elf::FileHeader32<Endianness>;
 type Header64 = elf::FileHeader64<Endianness>;
 
@@ -218,6 +219,10 @@ impl Elf {
     /// The small symbol file that Fedora and Android compress into stripped binaries.
     pub fn mini_debug_info(&self) -> Option<Self> {
         Self::parse(crate::files::expand_xz(&self.contents(self.section(".gnu_debugdata")?))?).ok()
+    }
+
+    fn address_size(&self) -> u8 {
+        if self.is_64 { 8 } else { 4 }
     }
 
     pub fn dwarf_endian(&self) -> gimli::RunTimeEndian {

@@ -4,7 +4,7 @@
 //! as perf does, goes wrong with BTI, pointer authentication, Thumb entries and lld's layouts.
 
 use object::elf;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Elf, Relocation, Section};
 use crate::names::string_at;
@@ -21,7 +21,6 @@ impl Elf {
     pub fn plt_symbols(&self, resolver: impl Fn(u64) -> Option<Vec<u8>>) -> Batch {
         let table = self.section_of_kind(elf::SHT_DYNSYM);
         let (symbols, strings) = table.map(|table| self.raw_symbols(table)).unwrap_or_default();
-        let slots = self.relocations_by_slot();
         let name_of = |relocation: &Relocation| match symbols.get(relocation.symbol as usize) {
             Some(symbol) if symbol.name != 0 => Some(string_at(&strings, symbol.name).to_vec()),
             _ if self.machine == elf::EM_X86_64 => resolver(relocation.addend as u64),
@@ -32,6 +31,7 @@ impl Elf {
         for name in [".plt", ".plt.sec", ".plt.got", ".iplt"] {
             let Some(section) = self.section(name) else { continue };
             let mut stubs = self.stubs(section);
+            let slots = self.relocations_by_slot(&stubs, name == ".plt");
             stubs.retain(|stub| slots.contains_key(&stub.slot));
             let mut end = section.addresses().end;
             for stub in stubs.iter().rev() {
@@ -48,18 +48,19 @@ impl Elf {
         batch.finish()
     }
 
-    fn relocations_by_slot(&self) -> FxHashMap<u64, Relocation> {
-        let mut names = vec![".rela.plt", ".rel.plt", ".rela.iplt", ".rel.iplt"];
-        // The general relocations can be millions, so they are read only when a stub needs them.
-        if self.section(".plt.got").or(self.section(".iplt")).is_some() {
-            names.extend([".rela.dyn", ".rel.dyn"]);
-        }
-        let got: Vec<_> = [".got", ".got.plt"].iter().filter_map(|name| self.section(name)).collect();
-        (names.iter().filter_map(|name| self.section(name)))
-            .flat_map(|section| self.relocations(section))
-            .filter(|relocation| got.iter().any(|got| got.addresses().contains(&relocation.offset)))
-            .map(|relocation| (relocation.offset, relocation))
-            .collect()
+    fn relocations_by_slot(&self, stubs: &[Stub], is_lazy: bool) -> FxHashMap<u64, Relocation> {
+        let slots: FxHashSet<_> = stubs.iter().map(|stub| stub.slot).collect();
+        // The general relocations can be millions, with the few that name symbols at their end.
+        let tables = [".rela.plt", ".rel.plt", ".rela.iplt", ".rel.iplt", ".rela.dyn", ".rel.dyn"];
+        (tables
+            .iter()
+            .filter(|name| !(is_lazy && name.ends_with("dyn")))
+            .filter_map(|name| self.section(name)))
+        .flat_map(|section| self.relocations(section).rev())
+        .filter(|relocation| slots.contains(&relocation.offset))
+        .take(slots.len())
+        .map(|relocation| (relocation.offset, relocation))
+        .collect()
     }
 
     fn stubs(&self, section: &Section) -> Vec<Stub> {

@@ -1,7 +1,7 @@
 //! Symbol tables and relocations.
 
 use bytes::Bytes;
-use object::read::elf::{FileHeader, Rel, Rela, Sym};
+use object::read::elf::{FileHeader, Rela, Sym};
 use object::{Endianness, Pod, elf};
 
 use super::{Elf, Header32, Header64, Section};
@@ -41,9 +41,12 @@ impl Elf {
         (read(&self.contents(table), self.endian), strings.unwrap_or_default())
     }
 
-    pub fn relocations(&self, section: &Section) -> Vec<Relocation> {
-        let read = if self.is_64 { read_relocations::<Header64> } else { read_relocations::<Header32> };
-        read(&self.contents(section), section.kind, self.endian)
+    pub fn relocations(&self, section: &Section) -> impl DoubleEndedIterator<Item = Relocation> + use<> {
+        let word = usize::from(self.address_size());
+        let size = word * if section.kind == elf::SHT_REL { 2 } else { 3 };
+        let read = if self.is_64 { read_relocation::<Header64> } else { read_relocation::<Header32> };
+        let (contents, endian) = (self.contents(section), self.endian);
+        (0..contents.len() / size).filter_map(move |index| read(&contents[index * size..][..size], endian))
     }
 
     /// The symbols that perf would keep from the table of `kind`, `SHT_SYMTAB` or `SHT_DYNSYM`.
@@ -127,25 +130,16 @@ fn read_symbols<H: FileHeader<Endian = Endianness>>(data: &[u8], endian: Endiann
     records(data).iter().map(convert).collect()
 }
 
-fn read_relocations<H>(data: &[u8], kind: u32, endian: Endianness) -> Vec<Relocation>
-where
-    H: FileHeader<Endian = Endianness>,
-{
-    let rel = |rel: &H::Rel| Relocation {
-        offset: rel.r_offset(endian).into(),
-        kind: rel.r_type(endian),
-        symbol: rel.r_sym(endian),
-        addend: 0,
-    };
-    let rela = |rela: &H::Rela| Relocation {
+fn read_relocation<H: FileHeader<Endian = Endianness>>(
+    entry: &[u8],
+    endian: Endianness,
+) -> Option<Relocation> {
+    let rela = records::<H::Rela>(entry).first().copied();
+    let rela = rela.or_else(|| Some(H::Rela::from(*records::<H::Rel>(entry).first()?)))?;
+    Some(Relocation {
         offset: rela.r_offset(endian).into(),
         kind: rela.r_type(endian, false),
         symbol: rela.r_sym(endian, false),
         addend: rela.r_addend(endian).into(),
-    };
-    match kind {
-        elf::SHT_REL => records(data).iter().map(rel).collect(),
-        elf::SHT_RELA => records(data).iter().map(rela).collect(),
-        _ => Vec::new(),
-    }
+    })
 }

@@ -2,72 +2,103 @@
 
 use std::ops::Range;
 
-use gimli::{BaseAddresses, CieOrFde, EhFrame, Pointer, UnwindSection};
+use bytes::Bytes;
+use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, FrameDescriptionEntry, UnwindSection};
 use object::Endian;
-use rustc_hash::FxHashMap;
 
-use super::{Elf, lsda};
+use super::{Elf, Input, lsda};
 
+#[derive(Clone)]
 struct Function {
     range: Range<u64>,
     /// The address of the language-specific data area.
     lsda: Option<u64>,
 }
 
+impl From<FrameDescriptionEntry<Input<'_>>> for Function {
+    fn from(entry: FrameDescriptionEntry<Input<'_>>) -> Self {
+        let lsda = entry.lsda().and_then(|pointer| pointer.direct().ok());
+        Self { range: entry.initial_address()..entry.end_address(), lsda }
+    }
+}
+
 /// The functions of one file that have unwind information, by link-time address.
-#[derive(Default)]
 pub(crate) struct Unwind {
-    /// From `.eh_frame`.
-    functions: Vec<Function>,
+    elf: Elf,
+    eh_frame: Bytes,
+    /// The linker's sorted index of `eh_frame`.
+    eh_frame_hdr: Bytes,
+    bases: BaseAddresses,
+    /// Our own index, for static programs, which have none.
+    unindexed: Vec<Function>,
     /// From `.ARM.exidx`. The linker merges neighbours that unwind alike, so these give no bounds.
     arm_entries: Vec<Function>,
 }
 
 impl Unwind {
     pub fn read(elf: &Elf) -> Self {
-        let mut functions = eh_frame(elf);
-        functions.sort_unstable_by_key(|function| function.range.start);
-        Self { functions, arm_entries: arm_exidx(elf) }
+        let [(frames_at, eh_frame), (index_at, eh_frame_hdr)] = [".eh_frame", ".eh_frame_hdr"].map(|name| {
+            elf.section(name).map(|section| (section.address, elf.contents(section))).unwrap_or_default()
+        });
+        let bases = BaseAddresses::default().set_eh_frame(frames_at).set_eh_frame_hdr(index_at);
+        let (unindexed, arm_entries) = (Vec::new(), arm_exidx(elf));
+        let mut unwind = Self { elf: elf.clone(), eh_frame, eh_frame_hdr, bases, unindexed, arm_entries };
+        if unwind.index().is_none_or(|index| index.table().is_none()) {
+            unwind.unindexed = unwind.all_functions();
+        }
+        unwind
     }
 
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
-        find(&self.functions, address).map(|function| function.range.clone())
+        Some(self.in_eh_frame(address)?.range)
     }
 
     /// Where an exception thrown through the call that returns to `return_address` lands.
-    pub fn landing_pad(&self, elf: &Elf, return_address: u64) -> Option<u64> {
+    pub fn landing_pad(&self, return_address: u64) -> Option<u64> {
         let call = return_address.checked_sub(1)?;
-        let function = find(&self.functions, call).or_else(|| find(&self.arm_entries, call))?;
-        lsda::landing_pad(elf, function.lsda?, function.range.start, call)
+        let function = self.in_eh_frame(call).or_else(|| find(&self.arm_entries, call))?;
+        lsda::landing_pad(&self.elf, function.lsda?, function.range.start, call)
+    }
+
+    fn frames(&self) -> EhFrame<Input<'_>> {
+        let mut frames = EhFrame::new(&self.eh_frame, self.elf.dwarf_endian());
+        frames.set_address_size(self.elf.address_size());
+        frames
+    }
+
+    fn index(&self) -> Option<gimli::ParsedEhFrameHdr<Input<'_>>> {
+        EhFrameHdr::new(&self.eh_frame_hdr, self.elf.dwarf_endian())
+            .parse(&self.bases, self.elf.address_size())
+            .ok()
+    }
+
+    fn in_eh_frame(&self, address: u64) -> Option<Function> {
+        find(&self.unindexed, address).or_else(|| {
+            let (index, frames) = (self.index()?, self.frames());
+            let entry = index.table()?.lookup(address, &self.bases).ok()?.direct().ok()?;
+            let offset =
+                gimli::EhFrameOffset(entry.checked_sub(self.bases.eh_frame.section?)?.try_into().ok()?);
+            let entry = frames.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
+            Some(Function::from(entry)).filter(|function| function.range.contains(&address))
+        })
+    }
+
+    fn all_functions(&self) -> Vec<Function> {
+        let mut entries = self.frames().entries(&self.bases);
+        let function = |entry| match entry {
+            CieOrFde::Fde(entry) => entry.parse(EhFrame::cie_from_offset).ok().map(Function::from),
+            CieOrFde::Cie(_) => None,
+        };
+        let mut functions: Vec<_> =
+            std::iter::from_fn(|| entries.next().ok()?).filter_map(function).collect();
+        functions.sort_unstable_by_key(|function| (function.range.start, function.range.end));
+        functions
     }
 }
 
-fn find(functions: &[Function], address: u64) -> Option<&Function> {
+fn find(functions: &[Function], address: u64) -> Option<Function> {
     let after = functions.partition_point(|function| function.range.start <= address);
-    functions[..after].last().filter(|function| address < function.range.end)
-}
-
-fn eh_frame(elf: &Elf) -> Vec<Function> {
-    let Some(section) = elf.section(".eh_frame") else { return Vec::new() };
-    let contents = elf.contents(section);
-    let mut frames = EhFrame::new(&contents, elf.dwarf_endian());
-    frames.set_address_size(if elf.is_64 { 8 } else { 4 });
-    let bases = BaseAddresses::default().set_eh_frame(section.address);
-
-    let mut cies = FxHashMap::default();
-    let mut functions = Vec::new();
-    let mut entries = frames.entries(&bases);
-    while let Ok(Some(entry)) = entries.next() {
-        let CieOrFde::Fde(partial) = entry else { continue };
-        let parsed = partial.parse(|frames, bases, offset| {
-            cies.entry(offset.0).or_insert_with(|| frames.cie_from_offset(bases, offset)).clone()
-        });
-        if let Some(fde) = parsed.ok().filter(|fde| fde.len() > 0) {
-            let lsda = fde.lsda().and_then(|pointer| Pointer::direct(pointer).ok());
-            functions.push(Function { range: fde.initial_address()..fde.end_address(), lsda });
-        }
-    }
-    functions
+    functions[..after].last().filter(|function| address < function.range.end).cloned()
 }
 
 /// Arm's 32-bit exception index: sorted pairs of a function and how to unwind it.

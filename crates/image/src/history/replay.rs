@@ -180,7 +180,13 @@ impl<'a> Replay<'a> {
                 self.add_once(Key::Anonymous(path.clone(), map.pid), &path, || Origin::Anonymous(map.pid));
             return Mapping::new(range, dso, 0);
         }
-        let offset = if map.path == "[vdso]" { 0 } else { map.offset };
+        let is_vdso = map.path == "[vdso]";
+        let offset = if is_vdso { 0 } else { map.offset };
+        // A 32-bit process on a 64-bit kernel has another vdso under the same name.
+        let is_compat =
+            matches!(self.capture.arch, Some(Arch::Aarch64 | Arch::X86_64)) && map.start >> 32 == 0;
+        let map =
+            if is_vdso && is_compat { &Map { path: "[vdso32]".to_owned(), ..map.clone() } } else { map };
         let wanted = self.wanted(map);
         let dso = self.add_once(Key::File(wanted.clone()), &map.path, || Origin::File { wanted, offset });
         Mapping::new(range, dso, map.start.wrapping_sub(offset))

@@ -89,8 +89,17 @@ impl Kernel {
             options.kallsyms.as_ref().map(read_kallsyms).transpose()?.or_else(|| {
                 Some((None, crate::files::map(&capture.kcore_dir.as_ref()?.join("kallsyms")).ok()?))
             });
-        // As in perf, a kcore is also taken from beside a file that is named kallsyms.
-        let beside_kallsyms = options.kallsyms.as_deref().filter(|path| path.ends_with("kallsyms"));
+        // As in perf, a kcore is also taken from beside a file named kallsyms, if they are of this boot.
+        let reference = map.and_then(reference);
+        let is_of_this_boot = |(_, text): &(_, Bytes)| {
+            reference.as_ref().is_none_or(|(name, address)| {
+                Kallsyms::parse(text).and_then(|symbols| symbols.address_of(name.as_bytes()))
+                    == Some(*address)
+            })
+        };
+        let beside_kallsyms = (options.kallsyms.as_deref())
+            .filter(|path| path.ends_with("kallsyms") && path.with_file_name("kcore").exists())
+            .filter(|_| named_kallsyms.as_ref().is_some_and(is_of_this_boot));
         let kcore_dir = capture.kcore_dir.as_deref().or(beside_kallsyms.and_then(Path::parent));
         let kcore = kcore_dir.and_then(|folder| Binary::open(&folder.join("kcore"), None)?.ok());
 
@@ -99,7 +108,7 @@ impl Kernel {
             extent: (map.is_some() || is_mentioned)
                 .then(|| extent(map, capture.arch, named_vmlinux.as_ref())),
             kcore: kcore.map(|kcore| kcore.elf.memory(0)).unwrap_or_default(),
-            reference: map.and_then(reference),
+            reference,
             release: capture.features.os_release.clone(),
             stored_kallsyms: capture.sideband.kallsyms.clone(),
             vmlinux: OnceLock::new(),

@@ -232,17 +232,18 @@ fn a_library_that_was_taken_out_of_its_apk_serves_too() {
 }
 
 #[test]
-fn the_vdso_comes_from_the_build_id_cache() {
+fn the_vdso_comes_from_the_build_id_cache_and_is_kept_from_32_bit_processes() {
     let mut scene = Scene::new();
     scene.write(&format!("cache/{ID_PATH}/vdso"), library().bytes());
-    let vdso = Map {
-        len: 0x2000,
-        offset: 0x7777,
-        build_id: Some(ID.into()),
-        ..mapping("[vdso]", BASE - TEXT_OFFSET)
-    };
-    scene.map(0, vdso);
-    assert_found(&scene);
+    scene.capture.sideband.build_ids.push(BuildId { path: "[vdso]".into(), id: ID.into(), mode: Mode::User });
+    let high = 0xffff_8000_0000;
+    for code in [high, BASE] {
+        scene.map(0, Map { len: 0x2000, offset: 0x7777, ..mapping("[vdso]", code - TEXT_OFFSET) });
+    }
+    let view = scene.view();
+    assert_eq!([view.code(high), view.code(BASE)], [&b"GOOD"[..], b""]);
+    assert!(view.system.dso(view.region(high).unwrap().id).is_verified());
+    view.assert_problem(&["[vdso32]", "--buildid-dir"]);
 }
 
 #[test]

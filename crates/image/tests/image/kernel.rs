@@ -11,7 +11,7 @@ use crate::scene::{BASE, PID, Scene, mapping};
 
 const LINKED: u64 = 0xffff_8000_0800_0000;
 /// Where KASLR put it.
-const TEXT: u64 = LINKED + 0x20_0000;
+pub const TEXT: u64 = LINKED + 0x20_0000;
 pub const MODULE: u64 = TEXT - 0x10_0000;
 
 fn vmlinux() -> Elf {
@@ -83,6 +83,16 @@ fn kcore_wins_over_a_vmlinux_that_lacks_a_patch() {
     let view = scene.view();
     assert_eq!((view.code(TEXT + 4), view.name(TEXT + 6)), (b"LIVE".into(), "schedule+0x2".into()));
     assert_eq!(view.causes(), []);
+}
+
+#[test]
+fn a_kcore_beside_kallsyms_is_used_only_if_it_is_of_the_traced_boot() {
+    for (listed, code) in [(TEXT, "LIVE"), (LINKED, "")] {
+        let mut scene = scene();
+        scene.write("copy/kcore", Elf::new(TEXT, b"LIVE").bytes());
+        scene.options.kallsyms = Some(scene.write("copy/kallsyms", kallsyms(listed)));
+        assert_eq!(scene.view().code(TEXT), code.as_bytes());
+    }
 }
 
 #[test]

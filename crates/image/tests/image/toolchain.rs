@@ -10,6 +10,7 @@ use capture::{Map, Program};
 use etmdecode_image::RegionId;
 use simulator::peers::stdout;
 
+use crate::kernel;
 use crate::scene::{Scene, View, mapping};
 
 const SOURCE: &str = r#"
@@ -17,7 +18,7 @@ const SOURCE: &str = r#"
 #include <cstdlib>
 #include <cstring>
 struct Guard { ~Guard() { std::puts("unwound"); } };
-static inline __attribute__((always_inline)) int twice(volatile int *n) { return *n * 2; }
+inline __attribute__((always_inline)) int twice(volatile int *n) { return *n * 2; }
 __attribute__((noinline)) void thrower(int n) { if (twice(&n) > 4) throw n; }
 __attribute__((noinline)) void guarded(int n) { Guard guard; thrower(n); }
 int main(int argc, char **argv) {
@@ -117,8 +118,9 @@ fn plt_entries_are_named_as_objdump_names_them() {
 #[test]
 #[ignore = "needs g++ and binutils for aarch64, armhf and x86-64"]
 fn stripped_code_keeps_its_function_bounds_and_landing_pads() {
-    for prefix in [A64, A32, X86] {
-        let built = Built::new(prefix, &[]);
+    // A static program has no index to its unwind tables.
+    for (prefix, flag) in [(A64, "-pie"), (A64, "-static"), (A32, "-pie"), (X86, "-pie")] {
+        let built = Built::new(prefix, &[flag]);
         let (start, size) = built.function("guarded(int)");
         let code = built.disassembly("guarded(int)");
         let after_call = |callee, nth| {
@@ -136,7 +138,7 @@ fn stripped_code_keeps_its_function_bounds_and_landing_pads() {
         let id = region(&view, start);
         assert_eq!(view.name(start), "[unknown]");
         assert_eq!(view.system.landing_pad(id, after_call("<thrower", 0)), Some(cleanup), "{prefix}");
-        assert_eq!(view.system.landing_pad(id, after_call("<puts", 0)), None, "{prefix}");
+        assert_eq!(view.system.landing_pad(id, after_call("puts", 0)), None, "{prefix}");
         if prefix != A32 {
             assert_eq!(view.system.function(id, cleanup), Some(start..start + size), "{prefix}");
         }
@@ -181,6 +183,42 @@ fn symbols_come_from_gnu_debugdata() {
     stdout(Command::new("xz").arg(built.scene.path("mini")));
     built.run("objcopy", &["--strip-all", "--add-section", ".gnu_debugdata=mini.xz", "demo"]);
     assert_eq!(built.scene.view().name(start + 4), "guarded(int)+0x4");
+}
+
+#[test]
+#[ignore = "needs g++ and binutils for aarch64 and x86-64"]
+fn a_module_is_laid_out_and_linked_as_ld_does_it() {
+    const MODULE_SOURCE: &str = r#"extern "C" {
+        int schedule(int);
+        __attribute__((noinline)) int helper(int n) { return n ? schedule(n) : 1; }
+        __attribute__((aligned(64))) int probe(int n) { return helper(n) + schedule(2); }
+    }"#;
+    for prefix in [A64, X86] {
+        let mut scene = kernel::module_scene();
+        scene.capture.arch = None;
+        scene.write("module.cpp", MODULE_SOURCE);
+        let (text, schedule) = (kernel::MODULE, kernel::TEXT + 4);
+        scene.write(
+            "layout.ld",
+            format!("schedule = {schedule:#x}; SECTIONS {{ .text {text:#x} : {{ *(.text*) }} }}"),
+        );
+        let built = Built { path: scene.path("demo"), scene, prefix };
+        built.run("g++", &["-O2", "-c", "-ffunction-sections", "module.cpp", "-o", "snd-demo.ko"]);
+        built.run("ld", &["-T", "layout.ld", "snd-demo.ko", "-o", "demo"]);
+        built.run("objcopy", &["-O", "binary", "-j", ".text", "demo", "demo.bin"]);
+        let linked = fs::read(built.scene.path("demo.bin")).unwrap();
+        let module = fs::read(built.scene.path("snd-demo.ko")).unwrap();
+        built.scene.write("symfs/lib/modules/snd-demo.ko", module);
+
+        let view = built.scene.view();
+        for name in ["helper", "probe"] {
+            let (start, size) = built.function(name);
+            let mut code = vec![0; size as usize];
+            assert_eq!(view.system.read(region(&view, start), start, &mut code), code.len());
+            assert_eq!(code, linked[(start - text) as usize..][..code.len()], "{prefix} {name}");
+            assert_eq!(view.name(start), format!("{name}+0x0"));
+        }
+    }
 }
 
 /// A debuginfod server of our own, which ends with the test.
