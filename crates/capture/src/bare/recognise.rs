@@ -35,8 +35,9 @@ fn port_frames(bytes: &[u8]) -> Option<(RawFormat, Vec<TraceId>)> {
 }
 
 fn memory_frames(bytes: &[u8]) -> Option<Vec<TraceId>> {
-    // A buffer that did not fill may end in stale memory.
-    let parts = [bytes, &bytes[..bytes.len() / 2]];
+    // A buffer that did not fill may have stale memory after the padding that ends the trace.
+    let stop = bytes.as_chunks().0.iter().position(is_padded).map_or(0, |last| (last + 1) * FRAME);
+    let parts = [bytes, &bytes[..stop]];
     let counts =
         parts.into_iter().map(|part| IdCounts::of(part, RawFormat::Frames)).find(IdCounts::plausible)?;
     // A few IDs prove little. A capture so short cannot have wrapped, so it starts with one.
@@ -126,9 +127,13 @@ pub fn write_pointer(bytes: &[u8]) -> Option<usize> {
         return None;
     }
     let frames: &[[u8; FRAME]] = bytes.as_chunks().0;
-    let padded = |frame: &[u8; FRAME]| frame[..FRAME - 1].iter().step_by(2).any(|&even| even == 0x01);
-    let last = frames.iter().position(padded)?;
-    let oldest = last + frames[last..].iter().position(|frame| !padded(frame) && *frame != [0; FRAME])?;
-    let full = frames.last() != Some(&[0; FRAME]) && !frames[oldest..].iter().any(padded);
+    let last = frames.iter().position(is_padded)?;
+    let oldest = last + frames[last..].iter().position(|frame| !is_padded(frame) && *frame != [0; FRAME])?;
+    let full = frames.last() != Some(&[0; FRAME]) && !frames[oldest..].iter().any(is_padded);
     full.then_some(oldest * FRAME)
+}
+
+/// Whether a frame switches to ID 0, which the formatter fills frames with.
+fn is_padded(frame: &[u8; FRAME]) -> bool {
+    frame.iter().step_by(2).any(|&even| even == 0x01)
 }

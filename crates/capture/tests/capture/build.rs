@@ -224,16 +224,21 @@ pub fn build_id() -> BuildId {
     BuildId { path: "/bin/app".into(), id: vec![0xab; 16], mode: Mode::User }
 }
 
-/// A CoreSight recording with every kind of record, and `samples` samples, newest first.
+/// Every kind of change, and `samples` samples, newest first.
+pub fn sideband_and_samples(out: &mut Out, samples: u64) {
+    out.build_id(&build_id()).unwrap();
+    changes().iter().zip(10..).for_each(|(change, time)| out.change(time, change).unwrap());
+    (0..samples).rev().for_each(|time| out.sample(&sample(100 + time)).unwrap());
+}
+
+/// A CoreSight recording with every kind of record.
 pub fn everything(pipe: bool, compression: Compression, samples: u64) -> Vec<u8> {
     file_with(0, pipe, compression, |out| {
         out.time_conv(&TimeConv::default()).unwrap();
         out.id_index(&[IdIndexEntry { id: 1, index: 0, cpu: Some(Cpu(1)), tid: None }]).unwrap();
         describe(out, coresight(2, &[0, 1]));
-        out.build_id(&build_id()).unwrap();
         out.hw_id(1, on(1), HwId { trace_id: TraceId(3), sink: Some(9) }).unwrap();
-        changes().iter().zip(10..).for_each(|(change, time)| out.change(time, change).unwrap());
-        (0..samples).rev().for_each(|time| out.sample(&sample(100 + time)).unwrap());
+        sideband_and_samples(out, samples);
         trace(out, 1, 0, &[0; 64], AuxFlags::empty());
         out.finished_round().unwrap();
     })

@@ -28,7 +28,7 @@ fn listed<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
 fn assert_same_records(path: &Path) {
     let capture = Capture::open(path).unwrap();
     let ours: Vec<_> = capture.record_lines().collect();
-    let theirs = stdout(perf().args(["report", "-f", "-D", "--no-itrace", "-i"]).arg(path));
+    let theirs = stdout(perf().args(["report", "-f", "-D", "-i"]).arg(path));
     let (ours, theirs) = (listed(ours.iter().map(String::as_str)), listed(theirs.lines()));
     assert_eq!(ours.iter().zip(&theirs).find(|(ours, theirs)| ours != theirs), None, "{}", path.display());
     assert_eq!(ours.len(), theirs.len(), "{}", path.display());
@@ -51,7 +51,11 @@ fn the_records_of_the_public_captures_are_those_that_perf_lists() {
 #[ignore = "needs perf"]
 fn perf_reads_what_the_writer_writes() {
     for (pipe, compression) in modes() {
-        let file = saved(&everything(pipe, compression, 1000));
+        // perf looks ahead for trace IDs, which it cannot do in a pipe, so it refuses `cs_etm` there.
+        let file = saved(&match pipe {
+            true => file_with(0, pipe, compression, |out| sideband_and_samples(out, 1000)),
+            false => everything(pipe, compression, 1000),
+        });
         assert_same_records(file.path());
         let samples = stdout(
             perf().args(["script", "--no-itrace", "-G", "-F", "event,tid,period,ip", "-i"]).arg(file.path()),
