@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
-use simulator::{Arch, Execution, Mode, Qemu, Random, Workload};
+use simulator::{Arch, Execution, Mode, Qemu, Random, Workload, peers};
 
 /// No encoding fits this many blocks of a real program in a byte.
 const BLOCKS_PER_BYTE: u64 = 8;
@@ -104,7 +104,8 @@ impl Arguments {
             simulation.truth.write(BufWriter::new(File::create(self.output.join("truth.txt"))?))?;
         }
         for decoder in &self.score {
-            println!("{}: {}", decoder.display(), simulation.score(Command::new(decoder)));
+            let script = peers::run(&mut simulation.script(Command::new(decoder)))?;
+            println!("{}: {}", decoder.display(), simulation.truth.score(&script));
         }
         Ok(())
     }

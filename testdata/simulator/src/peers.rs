@@ -1,6 +1,6 @@
 //! Finds what the ignored tests compare against: the public captures and perf.
 //!
-//! Everything here panics with the remedy when something is absent, so that no test skips silently.
+//! What is absent causes a panic that gives the remedy, so that no test skips silently.
 
 use std::env;
 use std::fs::File;
@@ -31,12 +31,20 @@ pub fn perf() -> Command {
     Command::new(program)
 }
 
+/// Runs a command, and returns what it printed. If it fails, the error holds its own messages.
+pub fn run(command: &mut Command) -> io::Result<String> {
+    let output =
+        command.output().map_err(|error| io::Error::other(format!("cannot run {command:?}: {error}")))?;
+    if !output.status.success() {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        return Err(io::Error::other(format!("{command:?} failed with {}:\n{errors}", output.status)));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
 /// Runs a command that must succeed, and returns what it printed.
 pub fn stdout(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{command:?} failed with {}:\n{errors}", output.status);
-    String::from_utf8_lossy(&output.stdout).into_owned()
+    run(command).unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// The text of an `.xz` file, such as a capture's expected output.

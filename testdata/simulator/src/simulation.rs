@@ -45,13 +45,14 @@ impl Simulation {
         arguments
     }
 
-    /// What `script` of `program`, which is perf or etmdecode, prints for scoring. It panics if that fails.
-    pub fn script(&self, mut program: Command) -> String {
-        peers::stdout(program.arg("script").args(self.input_arguments()).args(SCRIPT_ARGUMENTS))
+    /// Makes `program`, which is perf or etmdecode, print the text that a score reads.
+    pub fn script(&self, mut program: Command) -> Command {
+        program.arg("script").args(self.input_arguments()).args(SCRIPT_ARGUMENTS);
+        program
     }
 
-    /// Scores `script` of `program`.
+    /// Scores `script` of `program`. It panics if that fails.
     pub fn score(&self, program: Command) -> Score {
-        self.truth.score(&self.script(program))
+        self.truth.score(&peers::stdout(&mut self.script(program)))
     }
 }

@@ -141,7 +141,8 @@ impl Tracer {
     /// Writes what must come before the trace of the code at `place`.
     fn prepare(&mut self, place: Place, now: u64) {
         let running = (self.state == State::Tracing).then_some(place);
-        if self.unsynced.is_none_or(|unsynced| unsynced >= self.mode.sync_period.max(1)) {
+        let is_due = |unsynced| unsynced >= self.mode.sync_period.max(1) && self.encoder.can_sync();
+        if self.unsynced.is_none_or(is_due) {
             let start = self.encoder.sync(running, now);
             self.start_segment(start);
         }

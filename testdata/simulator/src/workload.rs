@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::qemu::run_tool;
 use crate::{Arch, Execution, Qemu, peers};
 
 /// Where captures say that the workloads are.
@@ -71,12 +70,8 @@ impl Workload {
         let program = folder.join(INSTALLED).join(self.name);
         fs::create_dir_all(folder.join(INSTALLED))?;
         let build = |suffix: &str, options: &str| {
-            run_tool(
-                self.compiler()
-                    .args(options.split_whitespace())
-                    .arg("-o")
-                    .arg(format!("{}{suffix}", program.display())),
-            )
+            let output = format!("{}{suffix}", program.display());
+            peers::run(self.compiler().args(options.split_whitespace()).args(["-o", &output])).map(drop)
         };
         let far = "-Wl,--section-start=.far=0x10000000";
         match self.name {

@@ -62,6 +62,8 @@ pub(crate) struct Etm {
     /// The latest place that came with a context since the last sync point.
     context: Option<Place>,
     returns: VecDeque<u64>,
+    /// Whether instructions have run since the latest atom or exception.
+    in_range: bool,
     uncommitted: u64,
     /// The latest timestamp since the last sync point.
     timestamp: Option<u64>,
@@ -81,6 +83,7 @@ impl Etm {
             history: [0; 3],
             context: None,
             returns: VecDeque::new(),
+            in_range: false,
             uncommitted: 0,
             timestamp: None,
             timestamp_due: 0,
@@ -200,6 +203,7 @@ impl Etm {
 
     /// Writes what is due after an atom or exception: a cycle count, a commit and a timestamp.
     fn settle(&mut self, now: u64) {
+        self.in_range = false;
         if self.mode.cycle_counts && self.counted_until.is_none_or(|since| now - since >= CYCLE_THRESHOLD) {
             self.cycle_count(now);
         }
@@ -260,6 +264,10 @@ impl Encoder for Etm {
         self.commit(self.uncommitted);
     }
 
+    fn can_sync(&self) -> bool {
+        !self.in_range
+    }
+
     fn sync(&mut self, running: Option<Place>, now: u64) -> usize {
         // The address after the sync point may serve as the target of the branch before it.
         if self.rng.bool() {
@@ -293,7 +301,7 @@ impl Encoder for Etm {
     fn execute(&mut self, step: &Step, next: Place, now: u64) {
         let (exit, taken) = (step.block.exit, !step.falls_through());
         match exit {
-            Exit::None | Exit::Syscall { .. } => return,
+            Exit::None | Exit::Syscall { .. } => return self.in_range = true,
             Exit::Conditional if self.mode.speculation && self.rng.u8(..20) == 0 => self.mispredict(taken),
             _ => self.atom(taken),
         }

@@ -31,6 +31,11 @@ pub(crate) trait Encoder {
     /// Writes out all that is held back.
     fn flush(&mut self, now: u64);
 
+    /// Whether a sync point can come before the next block.
+    fn can_sync(&self) -> bool {
+        true
+    }
+
     /// Writes a sync point, and returns where it starts in `bytes`. `running` is `None` while tracing is off.
     fn sync(&mut self, running: Option<Place>, now: u64) -> usize;
 

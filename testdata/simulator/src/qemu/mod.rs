@@ -13,6 +13,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::rc::Rc;
 
 use crate::execution::{Arch, Execution};
+use crate::peers;
 use replay::Recording;
 
 /// A program to run under QEMU.
@@ -85,15 +86,5 @@ fn architecture(program: &Path) -> io::Result<Arch> {
 fn build_plugin(folder: &Path) -> io::Result<()> {
     fs::write(folder.join("plugin.c"), include_str!("../../../plugin/plugin.c"))?;
     let options = "-O2 -shared -fPIC -fomit-frame-pointer -ftls-model=initial-exec -o plugin.so plugin.c";
-    run_tool(Command::new("gcc").args(options.split(' ')).current_dir(folder))
-}
-
-/// Runs a build tool that must succeed.
-pub(crate) fn run_tool(command: &mut Command) -> io::Result<()> {
-    let output =
-        command.output().map_err(|error| io::Error::other(format!("cannot run {command:?}: {error}")))?;
-    if output.status.success() {
-        return Ok(());
-    }
-    Err(io::Error::other(format!("{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr))))
+    peers::run(Command::new("gcc").args(options.split(' ')).current_dir(folder)).map(drop)
 }
