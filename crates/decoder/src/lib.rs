@@ -1,1 +1,27 @@
 //! Decodes Arm CoreSight and Intel PT trace into branch packets.
+//!
+//! A [`Decoder`] turns a [`Chunk`] of one source's trace into a [`Batch`] of [`BranchId`]s, which
+//! stand for [`Branch`]es in a [`BranchTable`]. It does no I/O and starts no threads: code comes
+//! from a [`Traced`] system, and [`Engine::split`] says where a stream can be cut into chunks that
+//! decode independently.
+
+mod batch;
+mod branch;
+mod chunk;
+mod etm4;
+mod exception;
+mod frames;
+mod graph;
+mod isa;
+mod opencsd;
+mod recorder;
+mod return_stack;
+mod traced;
+mod walker;
+
+pub use batch::{At, Batch, Cause, Event, Gap, Notice};
+pub use branch::{Branch, BranchId, BranchTable, Class, Flags, Kind};
+pub use chunk::{Chunk, Decoder, Ending, Engine, Split};
+pub use frames::{Deformatter, Progress};
+pub use isa::{Code, Flow, Instruction, Isa, Location};
+pub use traced::{Context, Scope, Traced, View};

@@ -1,0 +1,138 @@
+//! What a chunk of trace decodes to.
+
+use std::fmt;
+
+use image::{RegionId, Thread};
+
+use crate::{BranchId, Context};
+
+/// The branches of one chunk, with the rarer things that happened between them.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    /// What ran, in order.
+    pub branches: Vec<BranchId>,
+    /// Everything else, in order.
+    pub events: Vec<At<Notice>>,
+    /// The timestamps in the trace, in nanoseconds.
+    pub stamps: Vec<At<u64>>,
+    /// Cycle counts, each since the one before.
+    pub cycles: Vec<At<u32>>,
+}
+
+/// Something with its place among the branches of a [`Batch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct At<T> {
+    /// How many branches precede it.
+    pub position: usize,
+    /// The thing itself.
+    pub value: T,
+}
+
+/// An event with its time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Notice {
+    /// The last timestamp before it.
+    pub time: Option<u64>,
+    /// What happened.
+    pub event: Event,
+}
+
+/// Something other than a branch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The branches that follow belong to this thread.
+    Thread(Thread),
+    /// The processor's context changed.
+    Context(Context),
+    /// An exception was taken. Where the interrupted code was being followed, a branch says so too.
+    Exception {
+        /// The protocol's number for it.
+        number: u16,
+        /// The preferred return address, or 0 if there is none.
+        return_address: u64,
+    },
+    /// The branches before and after do not join up.
+    Gap(Gap),
+}
+
+/// A break in the trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    /// Why.
+    pub cause: Cause,
+    /// Where it was noticed, in bytes of trace from its source.
+    pub offset: u64,
+    /// The last known address, or 0.
+    pub address: u64,
+    /// The mapping that holds it.
+    pub region: Option<RegionId>,
+}
+
+/// Why the trace breaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Cause {
+    /// Tracing was switched off, as for a system call or by an address filter.
+    TraceOff,
+    /// A buffer ended.
+    BufferEnd,
+    /// The trace unit left this many instructions out.
+    Elided(u32),
+    /// A transaction failed, and execution went back to its start.
+    Rollback,
+    /// Execution entered code that has no image.
+    NoImage,
+    /// The trace unit produced more than it could send.
+    Overflow,
+    /// A buffer filled up or was overwritten before it was saved.
+    Truncated,
+    /// The processor was reset.
+    Reset,
+    /// A buffer has no sync point.
+    NoSync,
+    /// A packet is malformed or out of place.
+    BadPacket,
+    /// The trace says something that the code cannot do.
+    WrongCode,
+    /// The target of an indirect branch is not in the trace.
+    MissingAddress,
+}
+
+impl Cause {
+    /// Whether an unknown amount of execution is missing, so that stacks cannot be trusted.
+    pub fn is_loss(self) -> bool {
+        self > Self::NoImage
+    }
+
+    /// Whether something went wrong, as opposed to a pause that was asked for.
+    pub fn is_error(self) -> bool {
+        self >= Self::NoImage
+    }
+
+    /// A short name that stays the same between releases.
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::TraceOff => ("trace_off", "Tracing was off"),
+            Self::BufferEnd => ("buffer_end", "End of a buffer"),
+            Self::Elided(_) => ("elided", "Instructions left out by the trace unit"),
+            Self::Rollback => ("rollback", "Transaction failed"),
+            Self::NoImage => ("no_image", "Failed to get instruction"),
+            Self::Overflow => ("overflow", "Overflow packet"),
+            Self::Truncated => ("truncated", "Lost trace data"),
+            Self::Reset => ("reset", "Processor reset"),
+            Self::NoSync => ("no_sync", "No sync point"),
+            Self::BadPacket => ("bad_packet", "Bad packet"),
+            Self::WrongCode => ("wrong_code", "Trace doesn't match instruction"),
+            Self::MissingAddress => ("missing_address", "Branch target is missing"),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.words().1)
+    }
+}

@@ -1,0 +1,237 @@
+//! The branch packet that every protocol decodes to, and the table that numbers them.
+
+use std::hash::BuildHasher;
+use std::ops::Index;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use hashbrown::HashTable;
+use image::RegionId;
+use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
+
+use crate::isa::{Code, Instruction, Instructions, Isa, Location, follows_supervisor_call};
+
+/// A straight run of instructions and the way that it ended.
+///
+/// Branches that were not taken lie inside the run, so a list of these says exactly what ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Branch {
+    /// The first instruction of the run.
+    pub start: u64,
+    /// The address after the run: where a call or an exception returns to.
+    pub end: u64,
+    /// The last instruction executed, which precedes `start` if the run is empty.
+    /// It is 0 where trace begins.
+    pub from: u64,
+    /// Where execution went on, or 0 if the trace does not say.
+    pub to: u64,
+    /// The number of instructions in the run.
+    pub instructions: u32,
+    /// The mapping that holds `from`.
+    pub region: Option<RegionId>,
+    /// The mapping that holds `to`.
+    pub to_region: Option<RegionId>,
+    /// What ended the run.
+    pub kind: Kind,
+    /// Details of `kind`.
+    pub flags: Flags,
+    /// The instruction set of the run.
+    pub isa: Isa,
+}
+
+/// What ended a run of instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// Nothing branched: the run was cut at a barrier, a sync point or the end of the trace.
+    Fallthrough,
+    /// A jump.
+    Jump,
+    /// A call.
+    Call,
+    /// A return from a call.
+    Return,
+    /// A system call.
+    SystemCall,
+    /// The return from a system call.
+    SystemReturn,
+    /// A fault or another synchronous exception.
+    Trap,
+    /// An asynchronous exception.
+    Interrupt,
+    /// The return from a trap or an interrupt.
+    ExceptionReturn,
+    /// Trace begins at `to`.
+    Begin,
+    /// Execution passed `to`, in code that has no image.
+    Glimpse,
+}
+
+bitflags::bitflags! {
+    /// Details of a [`Branch`].
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Flags: u8 {
+        /// The last instruction is conditional.
+        const CONDITIONAL = 1;
+        /// The target came from a register or from memory.
+        const INDIRECT = 1 << 1;
+        /// The trace stops here.
+        const END = 1 << 2;
+        /// The call or return is the inner workings of a speculation thunk, and is a jump in effect.
+        const THUNK = 1 << 3;
+    }
+}
+
+impl Branch {
+    /// A run that has yet to execute its first instruction, at `address`.
+    pub(crate) fn empty(address: u64, region: Option<RegionId>, isa: Isa) -> Self {
+        Self {
+            start: address,
+            end: address,
+            from: 0,
+            to: 0,
+            instructions: 0,
+            region,
+            to_region: None,
+            kind: Kind::Fallthrough,
+            flags: Flags::empty(),
+            isa,
+        }
+    }
+
+    /// Adds an instruction to the run.
+    pub(crate) fn extend(&mut self, instruction: &Instruction) {
+        (self.from, self.end, self.flags) = (instruction.address, instruction.end(), Flags::empty());
+        self.instructions += 1;
+    }
+
+    /// The place after the run.
+    pub(crate) fn next(&self) -> Location {
+        Location { address: self.end, isa: self.isa }
+    }
+
+    /// This branch, once its target is known.
+    pub(crate) fn landing(mut self, target: Location, region: Option<RegionId>, code: &dyn Code) -> Self {
+        if self.kind == Kind::ExceptionReturn && follows_supervisor_call(code, region, target) {
+            self.kind = Kind::SystemReturn;
+        }
+        Self { to: target.address, to_region: region, ..self }
+    }
+
+    /// The instructions of the run, read again from `code`.
+    pub fn walk<'a>(&self, code: &'a dyn Code) -> impl Iterator<Item = Instruction> + use<'a> {
+        let start = Location { address: self.start, isa: self.isa };
+        Instructions::new(code, self.region, start).take(self.instructions as usize)
+    }
+
+    /// Whether a branch instruction was taken, as opposed to an exception or an edge of the trace.
+    pub fn is_taken(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Jump | Kind::Call | Kind::Return | Kind::SystemReturn | Kind::ExceptionReturn
+        )
+    }
+
+    /// Whether the trace stops here.
+    pub fn ends_trace(&self) -> bool {
+        self.flags.contains(Flags::END)
+    }
+
+    fn class(&self) -> Class {
+        match self.kind {
+            _ if self.flags.intersects(Flags::END) => Class::Other,
+            Kind::Jump if self.flags.contains(Flags::INDIRECT) => Class::Other,
+            Kind::Fallthrough | Kind::Jump => Class::Plain,
+            Kind::Call => Class::Call,
+            Kind::Return => Class::Return,
+            _ => Class::Other,
+        }
+    }
+}
+
+/// As much of a branch's kind as hot loops need, known without looking the branch up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// A direct jump or no branch at all: it cannot change the depth of a stack.
+    Plain,
+    /// A call.
+    Call,
+    /// A return.
+    Return,
+    /// Anything else.
+    Other,
+}
+
+/// The number of a [`Branch`] in its [`BranchTable`].
+///
+/// Numbers are dense, so whatever is worked out for a branch can be kept in an array. They are
+/// handed out as threads meet new branches, so their order means nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct BranchId(u32);
+
+impl BranchId {
+    /// The position in the table.
+    #[inline]
+    pub fn index(self) -> usize {
+        (self.0 >> 2) as usize
+    }
+
+    /// The class of the branch.
+    #[inline]
+    pub fn class(self) -> Class {
+        match self.0 & 3 {
+            0 => Class::Plain,
+            1 => Class::Call,
+            2 => Class::Return,
+            _ => Class::Other,
+        }
+    }
+}
+
+/// Every distinct branch of a capture, shared by all decoding threads.
+#[derive(Default)]
+pub struct BranchTable {
+    branches: boxcar::Vec<Branch>,
+    /// How many of `branches` are fully written.
+    len: AtomicUsize,
+    ids: Mutex<HashTable<(u32, BranchId)>>,
+}
+
+impl BranchTable {
+    /// The branches from position `start` on.
+    pub fn since(&self, start: usize) -> impl ExactSizeIterator<Item = &Branch> {
+        (start..self.len()).map(|index| &self.branches[index])
+    }
+
+    /// How many branches there are so far.
+    pub fn len(&self) -> usize {
+        self.len.load(Ordering::Acquire)
+    }
+
+    /// Whether no branch has been met.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub(crate) fn intern(&self, branch: &Branch) -> BranchId {
+        // Each entry keeps its hash, so that the table grows without visiting the branches.
+        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let hash = FxBuildHasher.hash_one((branch.start, branch.from, branch.to, branch.region)) as u32;
+        let mut ids = self.ids.lock();
+        let entry = ids.entry(widen(hash), |&(h, id)| h == hash && self[id] == *branch, |&(h, _)| widen(h));
+        let added = || {
+            let index = self.branches.push(*branch);
+            self.len.store(index + 1, Ordering::Release);
+            (hash, BranchId((index as u32) << 2 | branch.class() as u32))
+        };
+        entry.or_insert_with(added).get().1
+    }
+}
+
+impl Index<BranchId> for BranchTable {
+    type Output = Branch;
+
+    #[inline]
+    fn index(&self, id: BranchId) -> &Branch {
+        &self.branches[id.index()]
+    }
+}

@@ -1,0 +1,117 @@
+//! Cutting a stream into chunks, and decoding them with the right protocol.
+
+use capture::{Protocol, TimeConv};
+
+use crate::etm4::{self, Features};
+use crate::graph::{Graph, Surroundings};
+use crate::recorder::{Recorded, Recorder};
+use crate::walker::Walker;
+use crate::{Batch, BranchTable, Cause, Traced, opencsd};
+
+/// A piece of one source's trace that decodes on its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk<'a> {
+    /// The trace, without frames.
+    pub bytes: &'a [u8],
+    /// How many of the bytes the chunk before ended with. They only bring the decoder up to date.
+    pub lead_in: usize,
+    /// What follows the last byte.
+    pub ending: Ending,
+    /// The number of bytes from the source that precede these.
+    pub offset: u64,
+    /// The source's protocol.
+    pub protocol: &'a Protocol,
+    /// How timestamps become nanoseconds, or nothing to ignore them.
+    pub clock: Option<TimeConv>,
+}
+
+/// What follows a [`Chunk`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The next chunk carries straight on.
+    Handover,
+    /// The trace stops.
+    Stop(Cause),
+}
+
+/// Where a stream can be cut. The two chunks overlap from `sync` to `handover`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Split {
+    /// Where the later chunk starts.
+    pub sync: usize,
+    /// Where the earlier chunk ends.
+    pub handover: usize,
+}
+
+/// Whose decoder reads ETMv4 and ETE. The older Arm protocols always go through OpenCSD.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Engine {
+    /// Ours.
+    #[default]
+    Native,
+    /// OpenCSD's, which is the reference and far slower.
+    OpenCsd,
+}
+
+impl Engine {
+    /// Whether [`split`](Self::split) can ever succeed for `protocol`.
+    pub fn can_split(self, protocol: &Protocol) -> bool {
+        matches!((self, protocol), (Self::Native, Protocol::Etm4(_)))
+    }
+
+    /// The first place where `bytes` can be cut without changing what they decode to.
+    /// If `timed`, that includes the times between timestamps.
+    pub fn split(self, protocol: &Protocol, bytes: &[u8], timed: bool) -> Option<Split> {
+        match protocol {
+            Protocol::Etm4(config) if self.can_split(protocol) => {
+                etm4::split(bytes, &Features::new(config), timed)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Chunk<'_> {
+    /// The time of the first timestamp, if that can be found without decoding.
+    pub fn start_time(&self) -> Option<u64> {
+        let clock = self.clock?;
+        let ticks = match self.protocol {
+            Protocol::Etm4(config) => etm4::first_timestamp(self.bytes, &Features::new(config)),
+            _ => None,
+        };
+        ticks.map(|ticks| clock.nanos(ticks))
+    }
+}
+
+/// Decodes chunks, from any source and in any order, and gets faster as it meets the same code again.
+pub struct Decoder<'a> {
+    engine: Engine,
+    table: &'a BranchTable,
+    /// The second is for trace units that report instructions that wait.
+    graphs: [Graph; 2],
+    recorded: Recorded,
+}
+
+impl<'a> Decoder<'a> {
+    /// Makes a decoder that numbers its branches in `table`.
+    pub fn new(engine: Engine, table: &'a BranchTable) -> Self {
+        Self { engine, table, graphs: [Graph::new(false), Graph::new(true)], recorded: Recorded::default() }
+    }
+
+    /// Decodes `chunk`. The result reuses the memory of `spare`.
+    pub fn decode(&mut self, chunk: &Chunk, traced: &dyn Traced, spare: Batch) -> Batch {
+        let mut recorder =
+            Recorder::new(Surroundings { traced, table: self.table }, &mut self.recorded, spare);
+        match (self.engine, chunk.protocol) {
+            (Engine::Native, Protocol::Etm4(config)) => {
+                let features = Features::new(config);
+                let walker = Walker::new(&mut self.graphs[usize::from(features.waits_are_p0)], recorder);
+                etm4::decode(chunk, &features, walker).into_recorder().batch
+            }
+            _ => {
+                opencsd::decode(chunk, &mut recorder);
+                recorder.batch
+            }
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! Packets to branches.
+
+use capture::TimeConv;
+
+use super::config::Features;
+use super::packet::{Address, ContextUpdate, Packet};
+use crate::exception::{Numbering, TAIL_CHAINED};
+use crate::graph::{Cursor, Outcomes};
+use crate::isa::{Flow, Location};
+use crate::return_stack::ReturnStack;
+use crate::walker::{Position, REACH, Walker};
+use crate::{Branch, Cause, Class, Context, Event, Flags, Isa, Kind};
+
+/// What the next address packet is for, if not the place to go on from.
+#[derive(Clone, Copy)]
+enum Awaited {
+    Exception { number: u16, is_target: bool },
+    Q { instructions: u32 },
+}
+
+/// Finds the timestamp of the instructions that run next.
+pub(super) type Upcoming<'a> = &'a dyn Fn() -> Option<u64>;
+
+/// Acts on packets whose instructions are known to have run.
+pub(super) struct Follower<'a> {
+    pub walker: Walker<'a>,
+    features: &'a Features,
+    clock: Option<TimeConv>,
+    awaited: Option<Awaited>,
+    /// Whether the processor is in AArch64 state, once a context packet has said.
+    wide: Option<bool>,
+    /// The trace unit's own stack of calls, if it is in use. It has at most 15 entries.
+    returns: Option<ReturnStack<32>>,
+    /// From a sync point to its address, the trace unit may or may not have stacked calls.
+    syncing: bool,
+    stamps_are_valid: bool,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(walker: Walker<'a>, features: &'a Features, clock: Option<TimeConv>, continues: bool) -> Self {
+        Self {
+            walker,
+            features,
+            clock,
+            awaited: None,
+            wide: None,
+            returns: features.return_stack.then(ReturnStack::default),
+            syncing: true,
+            stamps_are_valid: continues || !features.timestamp_markers,
+        }
+    }
+
+    #[inline]
+    pub fn atoms(&mut self, mut atoms: Outcomes) {
+        while !atoms.is_empty() {
+            let Some(node) = self.settle() else { return };
+            match &mut self.returns {
+                Some(returns) if !self.syncing => {
+                    self.walker.follow(node, &mut atoms, |node, branch| {
+                        returns.push_if(branch.class() == Class::Call, node);
+                    });
+                    if let Position::Indirect(node) = self.walker.position {
+                        returns.push_if(self.walker.graph().site(node).run.kind == Kind::Call, node);
+                    }
+                }
+                _ => self.walker.follow(node, &mut atoms, |_, _| {}),
+            }
+        }
+    }
+
+    /// Does what an atom does before its instructions run, and returns the node that they start at.
+    #[inline]
+    pub fn settle(&mut self) -> Option<Cursor> {
+        match self.walker.position {
+            Position::At(_) => self.walker.settle(),
+            _ => self.settle_slowly(),
+        }
+        .or_else(|| self.lose_returns())
+    }
+
+    fn settle_slowly(&mut self) -> Option<Cursor> {
+        if self.wide.is_none() {
+            self.walker.position = Position::Lost;
+        }
+        self.imply_target();
+        if self.walker.awaits_target() {
+            self.walker.stop(Cause::MissingAddress);
+        }
+        self.walker.settle()
+    }
+
+    /// Calls and returns that cannot be followed leave the return stack unknown.
+    fn lose_returns(&mut self) -> Option<Cursor> {
+        self.returns.as_mut()?.clear();
+        None
+    }
+
+    /// An indirect branch that gets no address packet went to the top of the return stack.
+    fn imply_target(&mut self) {
+        if self.walker.awaits_target()
+            && let Some(call) = self.returns.as_mut().and_then(ReturnStack::pop)
+        {
+            self.walker.jump(self.walker.graph().site(call).run.next());
+        }
+    }
+
+    #[inline]
+    pub fn address(&mut self, address: Address) {
+        let isa = match address.thumb {
+            true => Isa::T32,
+            false if self.wide == Some(false) => Isa::A32,
+            false => Isa::A64,
+        };
+        let location = Location { address: address.value, isa };
+        self.syncing = false;
+        match self.awaited {
+            None => self.walker.jump(location),
+            Some(awaited) => self.complete(awaited, location),
+        }
+    }
+
+    #[inline(never)]
+    fn complete(&mut self, awaited: Awaited, location: Location) {
+        self.awaited = None;
+        match awaited {
+            Awaited::Exception { number, is_target } => self.exception(number, is_target, location),
+            Awaited::Q { instructions } => self.q(instructions, location),
+        }
+    }
+
+    pub fn packet(&mut self, packet: Packet, upcoming: Upcoming) {
+        match packet {
+            Packet::Atoms(atoms) => self.atoms(atoms),
+            Packet::Address(address) => self.address(address),
+            Packet::Context(update) => self.context(update, upcoming),
+            Packet::AddressWithContext(address, update) => {
+                self.context(update, upcoming);
+                self.address(address);
+            }
+            Packet::SourceAddress(address) => self.source_address(address),
+            Packet::Exception { number, is_target } => {
+                self.awaited = Some(Awaited::Exception { number, is_target })
+            }
+            Packet::ExceptionReturn => self.exception_return(),
+            Packet::Q { instructions, address } => {
+                self.awaited = Some(Awaited::Q { instructions });
+                address.inspect(|&address| self.address(address));
+            }
+            Packet::TraceInfo { .. } => {
+                self.lose_returns();
+                self.syncing = true;
+            }
+            Packet::TraceOn => self.stop(Cause::TraceOff),
+            Packet::TransactionFailure => self.stop(Cause::Rollback),
+            Packet::Reset => {
+                self.stop(Cause::Reset);
+                self.walker.recorder().event(Event::Exception { number: 0, return_address: 0 });
+            }
+            Packet::Timestamp(ticks) => {
+                if let Some(time) = self.nanos(ticks)
+                    && let Some(scope) = self.walker.recorder().stamp(time)
+                {
+                    self.walker.set_scope(scope);
+                }
+            }
+            Packet::TimestampMarker => self.stamps_are_valid = true,
+            Packet::CycleCount { cycles, .. } => self.walker.recorder().cycles(cycles),
+            _ => {}
+        }
+    }
+
+    pub fn stop(&mut self, cause: Cause) {
+        self.walker.stop(cause);
+        self.awaited = None;
+        self.lose_returns();
+    }
+
+    /// Stops, and forgets the context too: nothing runs until the trace has synchronised again.
+    pub fn lose_sync(&mut self, cause: Cause) {
+        self.stop(cause);
+        self.wide = None;
+    }
+
+    /// The time of a timestamp, if it has one. Some systems emit zeros before their counter runs.
+    fn nanos(&self, ticks: u64) -> Option<u64> {
+        self.clock.filter(|_| ticks != 0 && self.stamps_are_valid).map(|clock| clock.nanos(ticks))
+    }
+
+    fn context(&mut self, update: ContextUpdate, upcoming: Upcoming) {
+        let (clock, recorder) = (self.clock, self.walker.recorder());
+        let context = Context {
+            level: Some(update.level),
+            security: Some(update.security),
+            wide: update.wide,
+            context_id: update.context_id.or(recorder.context().context_id),
+            vmid: update.vmid.or(recorder.context().vmid),
+        };
+        let scope = recorder.set_context(context, || clock.and_then(|clock| Some(clock.nanos(upcoming()?))));
+        self.walker.set_scope(scope);
+        self.wide = Some(update.wide);
+        // An address that came first was read in the old state.
+        if let Position::Before(location) = &mut self.walker.position
+            && location.isa != Isa::T32
+        {
+            location.isa = if update.wide { Isa::A64 } else { Isa::A32 };
+        }
+    }
+
+    fn exception(&mut self, number: u16, is_target: bool, back: Location) {
+        let microcontroller = self.features.microcontroller;
+        let return_address = if microcontroller && back.address == TAIL_CHAINED { 0 } else { back.address };
+        if !is_target {
+            self.imply_target();
+        }
+        if return_address == 0 {
+            if let Some(branch) = self.walker.take_pending() {
+                self.walker.recorder().push(branch);
+                self.walker.position = Position::Before(Location { address: 0, ..back });
+            }
+        } else if is_target || self.walker.awaits_target() {
+            self.walker.jump(back);
+        }
+        if let Some((run, last)) = self.walker.run_to(return_address) {
+            let after_svc = last.is_some_and(|last| last.flow == Flow::SupervisorCall);
+            self.walker.raise(run, Numbering { etm4: true, microcontroller }.kind(number, after_svc));
+        }
+        self.walker.recorder().event(Event::Exception { number, return_address });
+    }
+
+    /// On AArch32 and M-profile, an ordinary indirect branch can turn out to return from an exception.
+    fn exception_return(&mut self) {
+        if let Position::Indirect(node) = self.walker.position {
+            let run = self.walker.graph().site(node).run;
+            if run.kind != Kind::ExceptionReturn {
+                self.walker.position = Position::Pending(Branch { kind: Kind::ExceptionReturn, ..run });
+            }
+        }
+    }
+
+    /// Every branch before `source` was not taken, and the one there was.
+    fn source_address(&mut self, source: Address) {
+        self.imply_target();
+        let in_reach = |walker: &Walker| match walker.position {
+            Position::At(node) => source.value.wrapping_sub(walker.graph().run_before(node).end) < REACH,
+            Position::Before(location) => source.value.wrapping_sub(location.address) < REACH,
+            _ => false,
+        };
+        if !in_reach(&self.walker) {
+            if !matches!(self.walker.position, Position::Lost) {
+                self.stop(Cause::MissingAddress);
+            }
+            self.address(source);
+        }
+        while let Some(node) = self.settle() {
+            let from = self.walker.graph().site(node).run.from;
+            if node.is_exit() {
+                self.walker.pass(node);
+            } else if from > source.value {
+                return self.stop(Cause::WrongCode);
+            } else {
+                self.atoms(Outcomes::one(from == source.value));
+                if from == source.value {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// `instructions` ran and led to `next`. The path is known only if no branch can lie inside it.
+    fn q(&mut self, instructions: u32, next: Location) {
+        self.imply_target();
+        if let Some((run, last)) = self.walker.look_ahead(instructions.min(REACH as u32))
+            && (matches!(last.flow, Flow::Branch { .. }) || last.end() == next.address)
+        {
+            let (kind, flags) = match last.flow {
+                Flow::Branch { kind, flags, .. }
+                    if last.end() != next.address || !flags.contains(Flags::CONDITIONAL) =>
+                {
+                    (kind, flags)
+                }
+                _ => (Kind::Fallthrough, Flags::empty()),
+            };
+            self.walker.position = Position::Pending(Branch { kind, flags, ..run });
+        } else {
+            self.stop(Cause::Elided(instructions));
+        }
+        self.walker.jump(next);
+    }
+}

@@ -1,0 +1,159 @@
+//! ETMv4 and ETE instruction trace.
+
+mod config;
+mod follower;
+mod packet;
+mod parser;
+mod speculation;
+mod split;
+
+pub(crate) use config::Features;
+use follower::Follower;
+use packet::{Malformed, Packet};
+use parser::{Parser, synced};
+use speculation::{Overrun, Speculation};
+pub(crate) use split::{first_timestamp, split};
+
+use crate::walker::Walker;
+use crate::{Cause, Chunk, Ending};
+
+/// Decodes `chunk`, and gives the walker back.
+pub(crate) fn decode<'a>(chunk: &Chunk, features: &'a Features, walker: Walker<'a>) -> Walker<'a> {
+    let mut stream = Stream {
+        follower: Follower::new(walker, features, chunk.clock, chunk.lead_in > 0),
+        features,
+        speculation: Speculation::default(),
+        certain: Vec::new(),
+        in_sync: false,
+    };
+    let mut parser = Parser::new(&[], features);
+    let mut found_sync = false;
+    for (start, packets) in synced(chunk.bytes) {
+        found_sync = true;
+        let end = start + packets.len();
+        let lead_in = if (start..end).contains(&chunk.lead_in) { chunk.lead_in - start } else { 0 };
+        parser.resume(packets);
+        let offset = chunk.offset + end as u64;
+        let mut outcome = Ok(());
+        if lead_in > 0 {
+            outcome = stream.read(&mut parser, packets.len() - lead_in, offset);
+            stream.hand_over();
+            stream.follower.walker.recorder().discard();
+        }
+        match outcome.and_then(|()| stream.read(&mut parser, 0, offset)) {
+            // A buffer may end anywhere.
+            Err(Interruption::Malformed(Malformed::CutShort)) if end == chunk.bytes.len() => {}
+            Err(Interruption::Malformed(_)) => stream.lose_sync(Cause::BadPacket),
+            Err(Interruption::Lost(cause)) => stream.lose_sync(cause),
+            Ok(()) => {}
+        }
+    }
+    stream.follower.walker.recorder().offset = chunk.offset + chunk.bytes.len() as u64;
+    match chunk.ending {
+        Ending::Handover => stream.hand_over(),
+        Ending::Stop(cause) => {
+            stream.speculation.finish(&mut stream.certain);
+            stream.apply_certain(&parser);
+            let is_padding = || chunk.bytes.iter().all(|&byte| byte == 0 || byte == 0x70);
+            stream.follower.stop(if found_sync || is_padding() { cause } else { Cause::NoSync });
+        }
+    }
+    stream.follower.walker
+}
+
+/// Why the packets up to the next A-sync are of no use.
+enum Interruption {
+    Malformed(Malformed),
+    Lost(Cause),
+}
+
+struct Stream<'a> {
+    follower: Follower<'a>,
+    features: &'a Features,
+    speculation: Speculation,
+    certain: Vec<Packet>,
+    /// Whether a trace info packet has followed an A-sync, with nothing lost since.
+    in_sync: bool,
+}
+
+impl Stream<'_> {
+    /// Acts on packets until only `leave` bytes remain. `end` is the offset of the parser's last byte.
+    fn read(&mut self, parser: &mut Parser, leave: usize, end: u64) -> Result<(), Interruption> {
+        let speculates = self.features.max_speculation > 0;
+        loop {
+            if self.in_sync && !speculates && leave == 0 {
+                self.read_common(parser, end);
+            }
+            self.follower.walker.recorder().offset = end - parser.remaining() as u64;
+            if parser.remaining() <= leave {
+                return Ok(());
+            }
+            let Some(packet) = parser.next() else { return Ok(()) };
+            let packet = packet.map_err(Interruption::Malformed)?;
+            if let (false, Packet::TraceInfo { speculation }) = (self.in_sync, packet) {
+                self.in_sync = true;
+                self.speculation.restart(speculation);
+            }
+            match packet {
+                _ if !self.in_sync => {}
+                Packet::Overflow => return Err(Interruption::Lost(Cause::Overflow)),
+                Packet::Discard => return Err(Interruption::Lost(Cause::TraceOff)),
+                _ if speculates => {
+                    let pushed = self.speculation.push(packet, self.features, &mut self.certain);
+                    self.apply_certain(parser);
+                    pushed.map_err(|Overrun| Interruption::Lost(Cause::BadPacket))?;
+                }
+                Packet::Commit(1..) | Packet::Resolve { .. } => {
+                    return Err(Interruption::Lost(Cause::BadPacket));
+                }
+                _ => self.follower.packet(packet, &|| upcoming_timestamp(parser)),
+            }
+        }
+    }
+
+    /// The fast path: atoms and addresses, for as long as nothing else comes.
+    #[inline(never)]
+    fn read_common(&mut self, parser: &mut Parser, end: u64) {
+        loop {
+            self.follower.walker.set_offset(end - parser.remaining() as u64);
+            let atoms = parser.atoms();
+            self.follower.atoms(atoms);
+            match parser.common_address() {
+                Some(address) => self.follower.address(address),
+                None if atoms.is_empty() => return,
+                None => {}
+            }
+        }
+    }
+
+    fn apply_certain(&mut self, parser: &Parser) {
+        for packet in self.certain.drain(..) {
+            self.follower.packet(packet, &|| upcoming_timestamp(parser));
+        }
+    }
+
+    /// Does the part of the next atom that the chunk before a split is responsible for.
+    fn hand_over(&mut self) {
+        self.speculation.release(&mut self.certain);
+        self.apply_certain(&Parser::new(&[], self.features));
+        self.follower.settle();
+    }
+
+    fn lose_sync(&mut self, cause: Cause) {
+        self.in_sync = false;
+        self.speculation.restart(0);
+        self.follower.lose_sync(cause);
+    }
+}
+
+/// The next timestamp, if it comes soon and the trace does not pause first.
+fn upcoming_timestamp(parser: &Parser) -> Option<u64> {
+    const LOOKAHEAD: usize = 256;
+    let packets = parser.clone().take(LOOKAHEAD).map_while(Result::ok);
+    packets.take_while(|packet| !matches!(packet, Packet::TraceOn | Packet::Exception { .. })).find_map(
+        |packet| match packet {
+            Packet::Timestamp(ticks @ 1..) => Some(ticks),
+            _ => None,
+        },
+    )
+}

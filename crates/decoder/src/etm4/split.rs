@@ -1,0 +1,51 @@
+//! Where a stream can be cut so that its parts decode independently.
+
+use super::config::Features;
+use super::packet::{A_SYNC, Packet};
+use super::parser::{Parser, synced};
+use crate::Split;
+
+/// The first place in `bytes` where a decoder that started at a sync point knows all that one
+/// which came from earlier does.
+///
+/// That is before an atom, once the address and the whole context have been given. If `timed`, it
+/// is also straight after a timestamp, so that neither part has to guess at the other's time.
+pub(crate) fn split(bytes: &[u8], features: &Features, timed: bool) -> Option<Split> {
+    synced(bytes).find_map(|(start, packets)| {
+        let mut parser = Parser::new(packets, features);
+        parser.next().filter(|first| *first == Ok(Packet::TraceInfo { speculation: 0 }))?.ok();
+        let (mut has_address, mut has_context, mut has_time) = (false, false, !timed);
+        loop {
+            let handover = start + packets.len() - parser.remaining();
+            let packet = parser.next()?.ok()?;
+            match packet {
+                Packet::Atoms(_) if has_address && has_context && has_time => {
+                    return Some(Split { sync: start - A_SYNC.len(), handover });
+                }
+                // What is still speculative at the handover could be committed by neither part.
+                _ if packet.executes() && (!has_address || !has_context || features.max_speculation > 0) => {
+                    return None;
+                }
+                _ if packet.executes() => has_time = !timed,
+                Packet::Overflow | Packet::Discard => return None,
+                Packet::Timestamp(ticks) => has_time |= ticks != 0,
+                Packet::Address(_) | Packet::AddressWithContext(..) => has_address = true,
+                _ => {}
+            }
+            if let Packet::Context(context) | Packet::AddressWithContext(_, context) = packet {
+                has_context |= (context.context_id.is_some() || !features.traces_context_id)
+                    && (context.vmid.is_some() || !features.traces_vmid);
+            }
+        }
+    })
+}
+
+/// The first timestamp in `bytes`, in ticks.
+pub(crate) fn first_timestamp(bytes: &[u8], features: &Features) -> Option<u64> {
+    synced(bytes).find_map(|(_, packets)| {
+        Parser::new(packets, features).map_while(Result::ok).find_map(|packet| match packet {
+            Packet::Timestamp(ticks @ 1..) => Some(ticks),
+            _ => None,
+        })
+    })
+}

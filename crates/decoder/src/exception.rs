@@ -1,0 +1,30 @@
+//! What the Arm protocols' exception numbers mean.
+
+use crate::Kind;
+
+/// How a trace unit numbers exceptions.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Numbering {
+    /// ETMv4 or ETE, as opposed to ETMv3 or PTM.
+    pub etm4: bool,
+    pub microcontroller: bool,
+}
+
+/// The return address of an M-profile exception that was taken in place of a return from another.
+pub(crate) const TAIL_CHAINED: u64 = 0xffff_fffe;
+
+impl Numbering {
+    /// `after_svc` tells a system call from the other calls that share its number.
+    pub fn kind(self, number: u16, after_svc: bool) -> Kind {
+        match (self.etm4, self.microcontroller, number) {
+            (true, false, 2) if after_svc => Kind::SystemCall,
+            (true, false, 0 | 1 | 4 | 6 | 7 | 14 | 15) => Kind::Interrupt,
+            (false, false, 10) => Kind::SystemCall,
+            (false, false, 1 | 4 | 8 | 14 | 15) => Kind::Interrupt,
+            (_, false, _) => Kind::Trap,
+            (_, true, 11) => Kind::SystemCall,
+            (true, true, 3..=7 | 12) | (false, true, 9 | 12 | 13 | 19 | 21) => Kind::Trap,
+            (_, true, _) => Kind::Interrupt,
+        }
+    }
+}

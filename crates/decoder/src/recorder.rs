@@ -1,0 +1,194 @@
+//! Writes a batch, and keeps the rules about its edges that all decoders share.
+
+use image::RegionId;
+use rustc_hash::FxHashMap;
+
+use crate::graph::Surroundings;
+use crate::isa::Location;
+use crate::{At, Batch, Branch, BranchId, Cause, Context, Event, Flags, Gap, Kind, Notice, Scope, View};
+
+/// Whether execution is being followed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Stopped,
+    /// It is in code that has no image.
+    Blind,
+    Running,
+}
+
+/// The numbers of the branches that one thread has recorded by value, to spare the shared table's lock.
+pub(crate) type Recorded = FxHashMap<Branch, BranchId>;
+
+pub(crate) struct Recorder<'a> {
+    pub around: Surroundings<'a>,
+    pub batch: Batch,
+    /// Where the packet being decoded is, in bytes of trace from its source.
+    pub offset: u64,
+    /// Whether a branch has run that is not recorded yet, for want of its target.
+    /// Whatever is reported meanwhile goes after it.
+    pub owes_branch: bool,
+    recorded: &'a mut Recorded,
+    state: State,
+    context: Context,
+    scope: Scope,
+    time: Option<u64>,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(around: Surroundings<'a>, recorded: &'a mut Recorded, batch: Batch) -> Self {
+        let context = Context::default();
+        let scope = around.traced.scope(&context, None);
+        let state = State::Stopped;
+        let mut recorder = Self {
+            around,
+            batch,
+            offset: 0,
+            owes_branch: false,
+            recorded,
+            state,
+            context,
+            scope,
+            time: None,
+        };
+        recorder.discard();
+        recorder
+    }
+
+    /// Drops what has been recorded, which belongs to the chunk before, except who runs and when.
+    pub fn discard(&mut self) {
+        self.batch.branches.clear();
+        self.batch.events.clear();
+        self.batch.stamps.clear();
+        self.batch.cycles.clear();
+        self.owes_branch = false;
+        self.event(Event::Thread(self.scope.thread));
+        self.batch.stamps.extend(self.time.map(|value| At { position: 0, value }));
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state == State::Running
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub fn view(&self) -> View {
+        self.scope.view()
+    }
+
+    pub fn region(&self, address: u64) -> Option<RegionId> {
+        self.around.traced.region(self.view(), address).map(|region| region.id)
+    }
+
+    /// The last branch, if execution has been followed since.
+    pub fn last(&self) -> Option<Branch> {
+        self.batch.branches.last().filter(|_| self.is_running()).map(|&id| self.around.table[id])
+    }
+
+    pub fn push(&mut self, branch: Branch) {
+        let table = self.around.table;
+        let id = *self.recorded.entry(branch).or_insert_with(|| table.intern(&branch));
+        self.batch.branches.push(id);
+    }
+
+    /// Replaces the last branch.
+    pub fn amend(&mut self, branch: Branch) {
+        self.batch.branches.pop();
+        self.push(branch);
+    }
+
+    /// Notes that the instruction at `location` runs, which begins the trace if it had stopped.
+    pub fn run(&mut self, location: Location, region: Option<RegionId>) {
+        if self.state != State::Running {
+            self.state = State::Running;
+            self.arrive(Kind::Begin, location, region);
+        }
+    }
+
+    /// Notes that execution reached `location`, which has no code.
+    pub fn blind(&mut self, location: Location, region: Option<RegionId>) {
+        if self.state != State::Running {
+            self.arrive(Kind::Glimpse, location, region);
+        }
+        if self.state != State::Blind {
+            self.state = State::Blind;
+            self.report(Cause::NoImage, location.address);
+        }
+    }
+
+    /// The branch for an exception after `run`, unless nothing has run since the trace stopped.
+    pub fn exception(&self, run: Branch, kind: Kind) -> Option<Branch> {
+        let (from, region) = match run.instructions {
+            0 => self.last().map(|last| (last.from, last.region))?,
+            _ => (run.from, run.region),
+        };
+        Some(Branch { from, region, kind, to: 0, to_region: None, flags: Flags::empty(), ..run })
+    }
+
+    /// Stops the trace after the last branch.
+    pub fn stop(&mut self, cause: Cause) {
+        let last = self.last();
+        if let Some(last) = last {
+            self.amend(Branch { flags: last.flags | Flags::END, ..last });
+        }
+        if self.state != State::Stopped || cause.is_error() || matches!(cause, Cause::Elided(_)) {
+            self.report(cause, last.map_or(0, |last| last.from));
+        }
+        self.state = State::Stopped;
+    }
+
+    /// Reports a gap without stopping the trace.
+    pub fn report(&mut self, cause: Cause, address: u64) {
+        let region = (address != 0).then(|| self.region(address)).flatten();
+        self.event(Event::Gap(Gap { cause, offset: self.offset, address, region }));
+    }
+
+    pub fn event(&mut self, event: Event) {
+        self.batch.events.push(self.here(Notice { time: self.time, event }));
+    }
+
+    pub fn cycles(&mut self, cycles: u32) {
+        self.batch.cycles.push(self.here(cycles));
+    }
+
+    /// Records a timestamp, and returns the new scope if time has ended the old one.
+    pub fn stamp(&mut self, time: u64) -> Option<Scope> {
+        self.batch.stamps.push(self.here(time));
+        let is_first = self.time.replace(time).is_none();
+        (is_first || time >= self.scope.until).then(|| self.around.traced.scope(&self.context, self.time))
+    }
+
+    /// Records the processor's context, and returns the scope that goes with it.
+    ///
+    /// The last timestamp may be long past, so `upcoming` is asked for a closer one if time matters.
+    pub fn set_context(&mut self, context: Context, upcoming: impl FnOnce() -> Option<u64>) -> Scope {
+        if std::mem::replace(&mut self.context, context) != context {
+            self.event(Event::Context(context));
+        }
+        let scope = self.around.traced.scope(&context, self.time);
+        match (scope.until != u64::MAX || self.time.is_none()).then(upcoming).flatten() {
+            Some(time) => self.around.traced.scope(&context, Some(time)),
+            None => scope,
+        }
+    }
+
+    /// Whether `scope` is another thread, or sees other code.
+    pub fn is_change(&self, scope: &Scope) -> bool {
+        (scope.thread, scope.world) != (self.scope.thread, self.scope.world)
+    }
+
+    pub fn set_scope(&mut self, scope: Scope) {
+        if std::mem::replace(&mut self.scope, scope).thread != scope.thread {
+            self.event(Event::Thread(scope.thread));
+        }
+    }
+
+    fn arrive(&mut self, kind: Kind, location: Location, to_region: Option<RegionId>) {
+        self.push(Branch { to: location.address, to_region, kind, ..Branch::empty(0, None, location.isa) });
+    }
+
+    fn here<T>(&self, value: T) -> At<T> {
+        At { position: self.batch.branches.len() + usize::from(self.owes_branch), value }
+    }
+}

@@ -1,0 +1,49 @@
+//! What a decoder needs to know about the system that was traced.
+
+use image::{Region, Security, SpaceId, Thread, World};
+
+use crate::Code;
+
+/// The threads and code of the traced system.
+pub trait Traced: Code {
+    /// Who runs in `context` at `time`, in nanoseconds, on the source being decoded.
+    fn scope(&self, context: &Context, time: Option<u64>) -> Scope;
+
+    /// The mapping that holds `address`.
+    fn region(&self, view: View, address: u64) -> Option<Region>;
+}
+
+/// The processor state that the trace reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Context {
+    /// The Arm exception level.
+    pub level: Option<u8>,
+    /// The Arm security state.
+    pub security: Option<Security>,
+    /// Whether the processor is in a 64-bit state.
+    pub wide: bool,
+    /// `CONTEXTIDR_EL1`.
+    pub context_id: Option<u32>,
+    /// The VMID, or `CONTEXTIDR_EL2`.
+    pub vmid: Option<u32>,
+}
+
+/// A thread, for as long as nothing about it changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scope {
+    /// The thread.
+    pub thread: Thread,
+    /// Which of the system's memories it sees.
+    pub world: World,
+    /// The time from which this no longer holds.
+    pub until: u64,
+}
+
+/// All that decides which code is at an address.
+pub type View = (SpaceId, World);
+
+impl Scope {
+    pub(crate) fn view(&self) -> View {
+        (self.thread.space, self.world)
+    }
+}

@@ -1,0 +1,289 @@
+//! Follows execution through the block graph, for any protocol.
+
+use crate::graph::{Cursor, Graph, Link, Outcomes, Stop};
+use crate::isa::{Flow, Instruction, Instructions, Location};
+use crate::recorder::Recorder;
+use crate::{Branch, BranchId, Cause, Kind, Scope};
+
+/// How far the trace may place an instruction ahead of the last known one, in bytes of straight code.
+pub(crate) const REACH: u64 = 1 << 20;
+
+/// Where execution is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Position {
+    /// Unknown until the trace gives an address.
+    Lost,
+    /// About to run this address, whose code has not been looked at.
+    Before(Location),
+    /// In a chain, with this node next.
+    At(Cursor),
+    /// This indirect branch was taken, and its target is awaited.
+    Indirect(Cursor),
+    /// This branch, which no node stands for, awaits its target.
+    Pending(Branch),
+}
+
+pub(crate) struct Walker<'a> {
+    pub position: Position,
+    graph: &'a mut Graph,
+    recorder: Recorder<'a>,
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(graph: &'a mut Graph, recorder: Recorder<'a>) -> Self {
+        graph.trim();
+        graph.set_view(recorder.view());
+        Self { position: Position::Lost, graph, recorder }
+    }
+
+    pub fn graph(&self) -> &Graph {
+        self.graph
+    }
+
+    pub fn recorder(&mut self) -> &mut Recorder<'a> {
+        self.recorder.owes_branch = self.awaits_target();
+        &mut self.recorder
+    }
+
+    #[inline]
+    pub fn set_offset(&mut self, offset: u64) {
+        self.recorder.offset = offset;
+    }
+
+    pub fn into_recorder(self) -> Recorder<'a> {
+        self.recorder
+    }
+
+    pub fn awaits_target(&self) -> bool {
+        matches!(self.position, Position::Indirect(_) | Position::Pending(_))
+    }
+
+    /// Makes sure that there is code to run next, and returns its node.
+    #[inline]
+    pub fn settle(&mut self) -> Option<Cursor> {
+        match self.position {
+            Position::At(node) if !node.is_exit() => Some(node),
+            _ => self.settle_slowly(),
+        }
+    }
+
+    fn settle_slowly(&mut self) -> Option<Cursor> {
+        let node = match self.position {
+            Position::At(node) => node,
+            Position::Before(location) => self.graph.enter(location, self.recorder.around),
+            _ => return None,
+        };
+        let site = *self.graph.site(node);
+        let start = Location { address: site.run.start, isa: site.run.isa };
+        if site.is_dead() {
+            self.position = Position::Lost;
+            self.recorder().blind(start, site.run.region);
+            return None;
+        }
+        self.position = Position::At(node);
+        self.recorder.run(start, site.run.region);
+        Some(node)
+    }
+
+    /// Uses up `outcomes` from `node` on, until they run out or execution leaves the graph.
+    ///
+    /// `passed` sees each taken branch that has a target in the code.
+    #[inline]
+    pub fn follow(
+        &mut self,
+        node: Cursor,
+        outcomes: &mut Outcomes,
+        mut passed: impl FnMut(Cursor, BranchId),
+    ) {
+        // A local keeps the list's length in a register.
+        let mut branches = std::mem::take(&mut self.recorder.batch.branches);
+        let stop = self.graph.follow(node, outcomes, |node, branch| {
+            branches.push(branch);
+            passed(node, branch);
+        });
+        self.recorder.batch.branches = branches;
+        match stop {
+            Stop::Drained(node) => self.position = Position::At(node),
+            Stop::At(node) => {
+                if let Some(branch) = self.pass(node) {
+                    passed(node, branch);
+                }
+            }
+        }
+    }
+
+    /// Takes the branch of `node`, and returns it unless its target is awaited.
+    #[inline]
+    pub fn pass(&mut self, node: Cursor) -> Option<BranchId> {
+        let Some(link) = self.graph.link(node, self.recorder.around) else {
+            self.position = Position::Indirect(node);
+            return None;
+        };
+        self.take(link);
+        if node.is_exit() {
+            self.check(node);
+        }
+        Some(link.branch)
+    }
+
+    /// Takes an address from the trace: the awaited target, or else where execution now is.
+    #[inline]
+    pub fn jump(&mut self, target: Location) {
+        if let Position::Indirect(node) = self.position {
+            let link = self.graph.link_to(node, target, self.recorder.around);
+            self.take(link);
+        } else {
+            self.jump_slowly(target);
+        }
+    }
+
+    fn jump_slowly(&mut self, target: Location) {
+        match self.position {
+            Position::Lost | Position::Before(_) => {}
+            Position::Pending(branch) => self.land(branch, target),
+            Position::At(node)
+                if self.graph.site(node).is_first && self.graph.run_before(node).next() == target =>
+            {
+                return;
+            }
+            Position::At(_) | Position::Indirect(_) => {
+                let Some(run) = self.leave() else { return };
+                if run.instructions > 0 {
+                    self.land(run, target);
+                } else if let Some(last) = self.recorder.last() {
+                    self.recorder.batch.branches.pop();
+                    self.land(last, target);
+                }
+                if run.end != target.address {
+                    self.recorder().report(Cause::WrongCode, run.end);
+                }
+            }
+        }
+        self.position = Position::Before(target);
+    }
+
+    /// Runs straight on to `address`, if that is ahead, and returns the run with the last
+    /// instruction that this added.
+    ///
+    /// The caller records the run and sets the position. Nothing is returned if execution is not
+    /// being followed, or has left the code that there is.
+    pub fn run_to(&mut self, address: u64) -> Option<(Branch, Option<Instruction>)> {
+        let mut run = self.leave()?;
+        let mut last = None;
+        let mut code = Instructions::new(self.recorder.around.traced, run.region, run.next());
+        while (1..REACH).contains(&address.wrapping_sub(run.end)) {
+            let Some(instruction) = code.next() else {
+                let (next, region) = (run.next(), self.recorder.region(run.end));
+                self.close(run);
+                if region == run.region {
+                    self.recorder.blind(next, region);
+                    return None;
+                }
+                run = Branch::empty(next.address, region, next.isa);
+                code = Instructions::new(self.recorder.around.traced, region, next);
+                continue;
+            };
+            self.recorder.run(Location { address: run.start, isa: run.isa }, run.region);
+            run.extend(&instruction);
+            last = Some(instruction);
+        }
+        Some((run, last))
+    }
+
+    /// The run as it will be after `count` more instructions, with the last of them, if none before that is a branch.
+    pub fn look_ahead(&mut self, count: u32) -> Option<(Branch, Instruction)> {
+        let node = self.settle()?;
+        let mut run = self.graph.run_before(node);
+        let mut code = Instructions::new(self.recorder.around.traced, run.region, run.next());
+        for left in (0..count).rev() {
+            let instruction = code.next()?;
+            run.extend(&instruction);
+            match instruction.flow {
+                _ if left == 0 => return Some((run, instruction)),
+                Flow::Branch { .. } => break,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// Ends `run` with an exception, whose handler's address is awaited.
+    pub fn raise(&mut self, run: Branch, kind: Kind) {
+        self.position = self.recorder.exception(run, kind).map_or(Position::Lost, Position::Pending);
+    }
+
+    /// Records a run that no branch ends.
+    pub fn close(&mut self, run: Branch) {
+        if run.instructions > 0 {
+            self.recorder.push(Branch { to: run.end, to_region: run.region, ..run });
+        }
+    }
+
+    /// Stops the trace.
+    pub fn stop(&mut self, cause: Cause) {
+        if let Some(branch) = self.take_pending() {
+            self.recorder.push(branch);
+        } else if let Some(run) = self.leave() {
+            self.close(run);
+        }
+        self.recorder().stop(cause);
+    }
+
+    /// Takes the branch that awaits its target, if there is one, and leaves the position lost.
+    pub fn take_pending(&mut self) -> Option<Branch> {
+        let branch = match self.position {
+            Position::Indirect(node) => self.graph.site(node).run,
+            Position::Pending(branch) => branch,
+            _ => return None,
+        };
+        self.position = Position::Lost;
+        Some(branch)
+    }
+
+    /// Changes who is running, from the next instruction on.
+    pub fn set_scope(&mut self, scope: Scope) {
+        if self.recorder.is_change(&scope) {
+            if let Position::At(_) = self.position
+                && let Some(run) = self.leave()
+            {
+                self.close(run);
+                self.position = Position::Before(run.next());
+            }
+            self.graph.set_view(scope.view());
+        }
+        self.recorder().set_scope(scope);
+    }
+
+    #[inline]
+    fn take(&mut self, link: Link) {
+        self.recorder.batch.branches.push(link.branch);
+        self.position = Position::At(link.next);
+    }
+
+    fn land(&mut self, branch: Branch, target: Location) {
+        let region = self.recorder.region(target.address);
+        self.recorder.push(branch.landing(target, region, self.recorder.around.traced));
+    }
+
+    /// Leaves the graph, and returns what has run since the last branch.
+    fn leave(&mut self) -> Option<Branch> {
+        self.recorder.owes_branch = false;
+        match std::mem::replace(&mut self.position, Position::Lost) {
+            Position::Before(at) => Some(Branch::empty(at.address, self.recorder.region(at.address), at.isa)),
+            Position::At(node) => {
+                self.check(node);
+                Some(self.graph.run_before(node))
+            }
+            _ => None,
+        }
+    }
+
+    /// Reports a contradiction if the code gives no way to reach `node`.
+    fn check(&mut self, node: Cursor) {
+        let site = self.graph.site(node);
+        if site.is_impossible {
+            let address = site.run.from;
+            self.recorder().report(Cause::WrongCode, address);
+        }
+    }
+}
