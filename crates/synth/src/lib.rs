@@ -1,1 +1,60 @@
 //! Turns a hardware-trace capture into samples, call stacks and call/return pairs.
+//!
+//! Open a [`Session`], then ask it for what you need. Each method decodes the whole trace on all
+//! cores, in flat memory, and returns a [`Summary`] of the gaps and errors that it met.
+//!
+//! | Method | Gives |
+//! |---|---|
+//! | [`Session::samples`] | Every branch in order, with its thread, time and depth, and instruction samples |
+//! | [`Session::pairs`] | Every call with its return |
+//! | [`Session::calls`] | The same as they start and end, with a value of yours kept in each frame |
+//! | [`Session::profile`] | How often each distinct branch was passed |
+//! | [`Session::count`] | Instructions, branches and cycles |
+//! | [`Session::rounds`] | Batches of samples, to be formatted on all cores at once |
+//!
+//! ```
+//! use etmdecode_synth::{Error, Options, Session};
+//!
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/demo/perf.data");
+//! let session = Session::open(path, Options::default())?;
+//! session.pairs(|call, end| {
+//!     let name = call.function.symbol(session.system()).map_or("?", |symbol| symbol.name);
+//!     println!("{name} at depth {} ran {} instructions", call.depth, end.total.instructions);
+//!     Ok::<_, Error>(())
+//! })?;
+//! # Ok::<_, Error>(())
+//! ```
+
+mod calls;
+mod catalog;
+mod count;
+mod filter;
+mod merge;
+mod piece;
+mod pipeline;
+mod place;
+mod plan;
+mod sampler;
+mod samples;
+mod scope;
+mod sequence;
+mod session;
+mod stack;
+mod summary;
+mod time;
+
+pub use calls::{Call, CallSink, Instant, Return};
+pub use catalog::PerBranch;
+pub use filter::Filter;
+pub use merge::Happening;
+pub use piece::Span;
+pub use pipeline::{Gate, Ticket};
+pub use place::Place;
+pub use sampler::{InstructionSample, Period, Sampling};
+pub use samples::{BranchSample, Sample};
+pub use sequence::{Item, Request, Round};
+pub use session::{Error, Options, Result, Session};
+pub use stack::{DEPTH_LIMIT, Entry, Exit, FIBER_LIMIT};
+pub use summary::{Counts, SourceSummary, Summary};
+pub use time::{Timestamps, Timing};
+pub use {capture, decoder, image};

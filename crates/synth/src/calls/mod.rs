@@ -1,0 +1,187 @@
+//! Call/return pairs.
+//!
+//! Trace can start deep in a stack, and the outer frames show only when they are returned to. So
+//! that every call can still be reported with its parent and its final depth, a first pass finds
+//! those frames, and the second opens them before anything else.
+
+mod ancestry;
+mod pairing;
+
+use std::num::NonZeroU64;
+
+use ancestry::Ancestry;
+use capture::{Cpu, SourceId};
+use image::Thread;
+use pairing::Pairing;
+use parking_lot::Mutex;
+
+use crate::catalog::Weights;
+use crate::merge::{Merged, Merger};
+use crate::piece::Piece;
+use crate::pipeline::Pass;
+use crate::stack::{Roles, Stacks, Watcher};
+use crate::{Counts, Entry, Error, Exit, Gate, Happening, Place, Result, Session, Span, Summary};
+
+/// A point in a thread's execution.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Instant {
+    /// The time in nanoseconds.
+    pub time: Option<u64>,
+    /// Whether the time comes straight from a timestamp, as opposed to being interpolated.
+    pub is_measured: bool,
+    /// How many instructions of the thread were traced before it.
+    pub instructions: u64,
+    /// The CPU.
+    pub cpu: Option<Cpu>,
+    /// Whether the session's filter selects the thread, the CPU and the time.
+    pub is_selected: bool,
+}
+
+/// The start of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// Counts from 1, in the order of entry.
+    pub id: u64,
+    /// The `id` of the frame that it is in.
+    pub parent: Option<u64>,
+    /// How many frames it is in.
+    pub depth: u32,
+    /// The thread.
+    pub thread: Thread,
+    /// The trace unit that saw it start.
+    pub source: SourceId,
+    /// How it started.
+    pub entry: Entry,
+    /// The entry address, or for a call that was not seen an address in the function.
+    pub function: Place,
+    /// The instruction that called it, if that was seen.
+    pub site: Option<Place>,
+    /// When. For a call that was not seen, when its stack was first seen.
+    pub at: Instant,
+}
+
+/// The end of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Return {
+    /// How it ended.
+    pub exit: Exit,
+    /// The instruction that left it, and where that went, if it was seen.
+    pub branch: Option<(Place, Place)>,
+    /// When. For a return that was not seen, when its thread was last seen.
+    pub at: Instant,
+    /// What the frame itself executed, as far as the filter selects threads, CPUs and times.
+    pub own: Counts,
+    /// The same, with the frames in it.
+    pub total: Counts,
+}
+
+/// Takes the frames of all threads as they start and end, in order of time. Within a stack they nest.
+pub trait CallSink: Send {
+    /// What the sink keeps with each open frame.
+    type Frame: Send;
+    /// Why the sink may fail, which ends the decoding.
+    type Error: From<Error> + Send;
+
+    /// Whether frames of different CPUs must come in exact order of time, rather than to the microsecond.
+    const EXACT_ORDER: bool = false;
+
+    /// A frame starts.
+    fn enter(&mut self, call: &Call, parent: Option<&mut Self::Frame>) -> Self::Frame;
+
+    /// A frame ends.
+    fn leave(&mut self, frame: Self::Frame, call: &Call, end: &Return, parent: Option<&mut Self::Frame>);
+
+    /// Something other than a branch happened, such as a gap.
+    fn happening(&mut self, _happening: &Happening, _at: Instant) {}
+
+    /// Called now and then, and last of all: the place to write out what has gathered.
+    fn flush(&mut self) -> Result<(), Self::Error> {
+        Ok(())
+    }
+}
+
+/// A sink for a function that takes finished pairs.
+struct Pairs<F, E> {
+    each: F,
+    outcome: Result<(), E>,
+}
+
+impl<F: FnMut(&Call, &Return) -> Result<(), E> + Send, E: From<Error> + Send> CallSink for Pairs<F, E> {
+    type Frame = ();
+    type Error = E;
+
+    fn enter(&mut self, _: &Call, _: Option<&mut ()>) {}
+
+    fn leave(&mut self, (): (), call: &Call, end: &Return, _: Option<&mut ()>) {
+        if self.outcome.is_ok() {
+            self.outcome = (self.each)(call, end);
+        }
+    }
+
+    fn flush(&mut self) -> Result<(), E> {
+        std::mem::replace(&mut self.outcome, Ok(()))
+    }
+}
+
+impl Session {
+    /// Gives `each` every call with its return, in the order that they return.
+    ///
+    /// The filter is not applied: each [`Instant`] says whether it is selected.
+    pub fn pairs<E: From<Error> + Send>(
+        &self,
+        each: impl FnMut(&Call, &Return) -> Result<(), E> + Send,
+    ) -> Result<Summary, E> {
+        self.calls(&mut Pairs { each, outcome: Ok(()) })
+    }
+
+    /// Tells `sink` of every frame.
+    pub fn calls<S: CallSink>(&self, sink: &mut S) -> Result<Summary, S::Error> {
+        let resolution = NonZeroU64::new(if S::EXACT_ORDER { 1 } else { 1000 }).unwrap_or(NonZeroU64::MIN);
+        let mut ancestry = Ancestry::default();
+        self.replay(&mut ancestry, resolution, Pass::FirstOfTwo)?;
+        self.replay(&mut Pairing::new(self, sink, ancestry), resolution, Pass::SecondOfTwo)
+    }
+
+    fn replay<R: Replay>(
+        &self,
+        replay: &mut R,
+        resolution: NonZeroU64,
+        pass: Pass,
+    ) -> Result<Summary, R::Error> {
+        let shared = Mutex::new((Merger::new(self, resolution), Stacks::new(self), Roles::default(), replay));
+        let (_, summary) = self.run(pass, Weights::default, |weights, delivery| {
+            let is_last = delivery.decoded.is_none();
+            let piece = delivery.decoded.map(|decoded| Piece::new(decoded, self, weights));
+            delivery.ticket.wait(Gate::Sequence);
+            let (merger, stacks, roles, replay) = &mut *shared.lock();
+            piece.into_iter().for_each(|piece| merger.push(piece));
+            while let Some(merged) = merger.next(delivery.horizon) {
+                match merged {
+                    Merged::Span(span) => replay.span(&span, stacks, roles, self),
+                    Merged::Happening(happening) => {
+                        replay.happening(&happening);
+                        stacks.take_in(&happening, *replay);
+                    }
+                }
+            }
+            if is_last {
+                stacks.finish(*replay);
+            }
+            replay.flush()
+        })?;
+        Ok(summary)
+    }
+}
+
+/// One of the two passes.
+trait Replay: Watcher<Data: Send> + Send + Sized {
+    type Error: From<Error> + Send;
+
+    fn span(&mut self, span: &Span, stacks: &mut Stacks<Self::Data>, roles: &mut Roles, session: &Session);
+
+    fn happening(&mut self, _happening: &Happening) {}
+
+    fn flush(&mut self) -> Result<(), Self::Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! The second pass, which tells a sink of each frame and counts what ran in it.
+
+use std::iter::Peekable;
+
+use capture::SourceId;
+use decoder::{BranchId, Kind};
+use image::Thread;
+use rustc_hash::FxHashMap;
+
+use super::{Ancestry, Call, CallSink, Instant, Replay, Return};
+use crate::catalog::Weights;
+use crate::stack::{Owner, Role, Roles, Stacks, Watcher};
+use crate::{Counts, Entry, Exit, Happening, Place, Result, Session, Span};
+
+/// A frame that has started.
+pub(super) struct Open<F> {
+    call: Call,
+    own: Counts,
+    children: Counts,
+    /// The index of its thread's clock.
+    clock: usize,
+    frame: F,
+    /// In the outermost frame of a stack: those still to be revealed, outermost first.
+    ancestors: Vec<Open<F>>,
+}
+
+pub(super) struct Pairing<'a, S> {
+    session: &'a Session,
+    sink: &'a mut S,
+    revealed: Peekable<std::vec::IntoIter<(u64, Place)>>,
+    stacks: u64,
+    calls: u64,
+    weights: Weights,
+    /// Where each thread has got to.
+    clocks: Vec<Instant>,
+    owners: FxHashMap<Owner, usize>,
+    /// Who is running, on which source, and the index of their clock.
+    running: Option<(Thread, SourceId, usize)>,
+    /// The branch that is being applied.
+    branch: Option<BranchId>,
+}
+
+impl<'a, S: CallSink> Pairing<'a, S> {
+    pub fn new(session: &'a Session, sink: &'a mut S, ancestry: Ancestry) -> Self {
+        Self {
+            session,
+            sink,
+            revealed: ancestry.into_sorted(),
+            stacks: 0,
+            calls: 0,
+            weights: Weights::default(),
+            clocks: Vec::new(),
+            owners: FxHashMap::default(),
+            running: None,
+            branch: None,
+        }
+    }
+
+    /// Makes `thread` the one that is running, and returns the index of its clock.
+    fn switch_to(&mut self, thread: Thread, source: SourceId) -> usize {
+        let clock = *self.owners.entry(Owner::of(thread, source)).or_insert(self.clocks.len());
+        if clock == self.clocks.len() {
+            self.clocks.push(Instant::default());
+        }
+        (self.running, self.branch) = (Some((thread, source, clock)), None);
+        clock
+    }
+
+    fn open(&mut self, entry: Entry, function: Place, parent: Option<&mut Open<S::Frame>>) -> Open<S::Frame> {
+        let (thread, source, clock) = self.running.expect("a frame starts only while a thread runs");
+        let branch = self.branch.map(|id| &self.session.branches()[id]);
+        let site =
+            branch.filter(|branch| entry != Entry::Unseen && branch.kind != Kind::Begin).map(Place::source);
+        self.calls += 1;
+        let call = Call {
+            id: self.calls,
+            parent: parent.as_ref().map(|parent| parent.call.id),
+            depth: parent.as_ref().map_or(0, |parent| parent.call.depth + 1),
+            thread,
+            source,
+            entry,
+            function,
+            site,
+            at: self.clocks[clock],
+        };
+        let frame = self.sink.enter(&call, parent.map(|parent| &mut parent.frame));
+        Open {
+            call,
+            own: Counts::default(),
+            children: Counts::default(),
+            clock,
+            frame,
+            ancestors: Vec::new(),
+        }
+    }
+
+    fn close(&mut self, open: Open<S::Frame>, exit: Exit, mut parent: Option<&mut Open<S::Frame>>) {
+        let branch = self
+            .branch
+            .map(|id| &self.session.branches()[id])
+            .filter(|_| matches!(exit, Exit::Return | Exit::Tail));
+        let branch = branch
+            .filter(|branch| branch.kind != Kind::Begin)
+            .map(|it| (Place::source(it), Place::target(it)));
+        let mut total = open.own;
+        total += open.children;
+        if let Some(parent) = &mut parent {
+            parent.children += total;
+        }
+        let end = Return { exit, branch, at: self.clocks[open.clock], own: open.own, total };
+        self.sink.leave(open.frame, &open.call, &end, parent.map(|parent| &mut parent.frame));
+    }
+}
+
+impl<S: CallSink> Watcher for Pairing<'_, S> {
+    /// It is absent only for the moment that one frame takes the place of another.
+    type Data = Option<Open<S::Frame>>;
+
+    fn root(&mut self, place: Place) -> Self::Data {
+        self.stacks += 1;
+        let stack = self.stacks;
+        let outer: Vec<_> = std::iter::from_fn(|| self.revealed.next_if(|&(it, _)| it == stack)).collect();
+        let mut ancestors = Vec::new();
+        for &(_, place) in outer.iter().rev() {
+            let ancestor = self.open(Entry::Unseen, place, ancestors.last_mut());
+            ancestors.push(ancestor);
+        }
+        let root = self.open(Entry::Unseen, place, ancestors.last_mut());
+        Some(Open { ancestors, ..root })
+    }
+
+    #[inline]
+    fn push(&mut self, entry: Entry, place: Place, parent: &mut Self::Data) -> Self::Data {
+        Some(self.open(entry, place, parent.as_mut()))
+    }
+
+    #[inline]
+    fn pop(&mut self, data: Self::Data, exit: Exit, parent: Option<&mut Self::Data>) {
+        let Some(mut open) = data else { return };
+        let mut ancestors = std::mem::take(&mut open.ancestors);
+        self.close(open, exit, parent.and_then(Option::as_mut).or(ancestors.last_mut()));
+        while let Some(ancestor) = ancestors.pop() {
+            self.close(ancestor, Exit::Unseen, ancestors.last_mut());
+        }
+    }
+
+    fn replace(&mut self, data: &mut Self::Data, place: Place, parent: Option<&mut Self::Data>) {
+        let Some(mut open) = data.take() else { return };
+        let mut ancestors = std::mem::take(&mut open.ancestors);
+        let mut parent = parent.and_then(Option::as_mut).or(ancestors.last_mut());
+        self.close(open, Exit::Tail, parent.as_deref_mut());
+        let successor = self.open(Entry::Tail, place, parent);
+        *data = Some(Open { ancestors, ..successor });
+    }
+
+    fn reveal(&mut self, data: &mut Self::Data, exit: Exit, place: Place) {
+        let Some(mut open) = data.take() else { return };
+        let mut ancestors = std::mem::take(&mut open.ancestors);
+        self.close(open, exit, ancestors.last_mut());
+        let outer = ancestors.pop().unwrap_or_else(|| self.open(Entry::Unseen, place, None));
+        *data = Some(Open { ancestors, ..outer });
+    }
+}
+
+impl<S: CallSink> Replay for Pairing<'_, S> {
+    type Error = S::Error;
+
+    fn span(&mut self, span: &Span, stacks: &mut Stacks<Self::Data>, roles: &mut Roles, session: &Session) {
+        self.weights.update(session.branches());
+        let clock = self.switch_to(span.thread, span.source());
+        let (time, cpu, is_selected) = (span.time(0), span.cpu(), span.is_selected);
+        self.clocks[clock] = Instant { time, cpu, is_selected, is_measured: false, ..self.clocks[clock] };
+        let stack = stacks.enter(span, self);
+        let (branches, mut cycles, mut stamps) =
+            (span.branches(), span.cycles().peekable(), span.measured().peekable());
+        let mut ran = Counts::default();
+        for (position, &id) in branches.iter().enumerate() {
+            ran += self.weights.of(id);
+            let role = roles.get(id, session);
+            if matches!(role, Role::None) && position + 1 < branches.len() {
+                continue;
+            }
+            while let Some(at) = cycles.next_if(|at| at.position <= position + 1) {
+                ran.cycles += u64::from(at.value);
+            }
+            while stamps.next_if(|&stamped| stamped < position).is_some() {}
+            self.clocks[clock] = Instant {
+                time: span.time(position),
+                is_measured: stamps.peek() == Some(&position),
+                instructions: self.clocks[clock].instructions + ran.instructions,
+                cpu,
+                is_selected,
+            };
+            self.branch = Some(id);
+            if let Some(Some(top)) = stack.top().filter(|_| span.is_selected) {
+                top.own += ran;
+            }
+            ran = Counts::default();
+            stack.apply(role, id, session, self);
+        }
+    }
+
+    fn happening(&mut self, happening: &Happening) {
+        let clock = self.switch_to(happening.thread, happening.source);
+        let Happening { time, cpu, is_selected, .. } = *happening;
+        self.sink.happening(
+            happening,
+            Instant { time, cpu, is_selected, is_measured: false, ..self.clocks[clock] },
+        );
+    }
+
+    fn flush(&mut self) -> Result<(), S::Error> {
+        self.sink.flush()
+    }
+}

@@ -1,0 +1,54 @@
+//! Arrays with an entry for each distinct branch, which is how hot loops avoid looking anything up.
+
+use decoder::{BranchId, BranchTable};
+
+use crate::Counts;
+
+/// A value for each branch that is worked out when it is first asked for.
+pub struct PerBranch<T>(Vec<Option<T>>);
+
+impl<T> Default for PerBranch<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> PerBranch<T> {
+    /// The value for `id`, which `make` gives the first time.
+    #[inline]
+    pub fn get(&mut self, id: BranchId, make: impl FnOnce() -> T) -> &T {
+        if !matches!(self.0.get(id.index()), Some(Some(_))) {
+            self.fill(id, make);
+        }
+        self.0[id.index()].as_ref().expect("it was just filled")
+    }
+
+    #[cold]
+    fn fill(&mut self, id: BranchId, make: impl FnOnce() -> T) {
+        if id.index() >= self.0.len() {
+            self.0.resize_with(id.index() + 1, || None);
+        }
+        self.0[id.index()] = Some(make());
+    }
+}
+
+/// For every branch in a table: the instructions of its run, and whether it is a taken branch instruction.
+#[derive(Default)]
+pub(crate) struct Weights(Vec<(u32, bool)>);
+
+impl Weights {
+    /// Takes in the branches that have been met since the last time.
+    pub fn update(&mut self, table: &BranchTable) {
+        self.0.extend(table.since(self.0.len()).map(|branch| (branch.instructions, branch.is_taken())));
+    }
+
+    #[inline]
+    pub fn of(&self, id: BranchId) -> Counts {
+        let (instructions, is_taken) = self.0[id.index()];
+        Counts { instructions: instructions.into(), branches: is_taken.into(), cycles: 0 }
+    }
+
+    pub fn sum(&self, ids: &[BranchId]) -> Counts {
+        ids.iter().map(|&id| self.of(id)).sum()
+    }
+}

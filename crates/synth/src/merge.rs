@@ -1,0 +1,194 @@
+//! Merges the streams into one, by time.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use capture::{Cpu, Moment, SourceId, Tid};
+use decoder::Event;
+use image::Thread;
+
+use crate::piece::{Piece, Span};
+use crate::{Session, Timing};
+
+/// The most branches in a span, which bounds what one can expand to.
+const LONGEST_SPAN: usize = 1 << 14;
+/// The most branches to hold back for the sake of order. Only wild timestamps need more.
+const HELD_BACK: usize = 8 << 20;
+
+/// Something other than a branch, with where and when it happened.
+#[derive(Clone, Copy, Debug)]
+pub struct Happening {
+    /// What happened.
+    pub event: Event,
+    /// The thread that was running.
+    pub thread: Thread,
+    /// The trace unit.
+    pub source: SourceId,
+    /// The CPU.
+    pub cpu: Option<Cpu>,
+    /// The time in nanoseconds.
+    pub time: Option<u64>,
+    pub(crate) is_selected: bool,
+}
+
+pub(crate) enum Merged {
+    Span(Span),
+    Happening(Happening),
+}
+
+/// The pieces of one stream that have not been passed on, and the place reached in the first.
+struct Lane {
+    pieces: VecDeque<Arc<Piece>>,
+    position: usize,
+    turn: usize,
+    event: usize,
+    thread: Thread,
+    /// The time of the last branch passed on.
+    now: u64,
+    /// The time of the last branch taken in.
+    latest: u64,
+}
+
+pub(crate) struct Merger<'a> {
+    session: &'a Session,
+    lanes: Vec<Lane>,
+    /// The lanes that have pieces, by the time of what comes next in them.
+    heads: BinaryHeap<Reverse<(u64, usize)>>,
+    held: usize,
+    /// Interpolated times are put in order only to this many nanoseconds, which keeps spans long.
+    resolution: NonZeroU64,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(session: &'a Session, resolution: NonZeroU64) -> Self {
+        Self { session, lanes: Vec::new(), heads: BinaryHeap::new(), held: 0, resolution }
+    }
+
+    pub fn push(&mut self, mut piece: Piece) {
+        let index = piece.stream.0;
+        while self.lanes.len() <= index {
+            let thread = self.session.system().thread(Tid::UNKNOWN, Moment(0)).0;
+            self.lanes.push(Lane {
+                pieces: VecDeque::new(),
+                position: 0,
+                turn: 0,
+                event: 0,
+                thread,
+                now: 0,
+                latest: 0,
+            });
+        }
+        let lane = &mut self.lanes[index];
+        if piece.is_interpolated {
+            piece
+                .times
+                .iter_mut()
+                .take_while(|time| **time < lane.latest)
+                .for_each(|time| *time = lane.latest);
+            lane.latest = piece.times.last().copied().unwrap_or(lane.latest);
+        }
+        self.held += piece.batch.branches.len();
+        lane.pieces.push_back(Arc::new(piece));
+        if lane.pieces.len() == 1 {
+            self.heads.extend(lane.head().map(|time| Reverse((time, index))));
+        }
+    }
+
+    /// What comes next, if that is no later than `limit`.
+    pub fn next(&mut self, limit: u64) -> Option<Merged> {
+        let limit = if self.held > HELD_BACK { u64::MAX } else { limit };
+        loop {
+            let &Reverse((time, index)) = self.heads.peek().filter(|head| head.0.0 <= limit)?;
+            self.heads.pop();
+            let rival = self.heads.peek().map_or(u64::MAX, |head| head.0.0);
+            let merged = self.take(index, time, rival, limit);
+            self.heads.extend(self.lanes[index].head().map(|time| Reverse((time, index))));
+            if merged.is_some() {
+                return merged;
+            }
+        }
+    }
+
+    fn take(&mut self, index: usize, time: u64, rival: u64, limit: u64) -> Option<Merged> {
+        let (lane, filter) = (&mut self.lanes[index], &self.session.options().filter);
+        let piece = lane.pieces.front()?;
+        let is_selected =
+            |thread| filter.selects(self.session.system(), thread, piece.cpu, piece.timing.shown(time));
+        if let Some(at) = piece.batch.events.get(lane.event).filter(|at| lane.is_at(at.position)) {
+            lane.event += 1;
+            return match at.value.event {
+                Event::Thread(thread) => {
+                    lane.thread = thread;
+                    None
+                }
+                Event::Context(_) => None,
+                event => Some(Merged::Happening(Happening {
+                    event,
+                    thread: lane.thread,
+                    source: piece.source,
+                    cpu: piece.cpu,
+                    time: piece.timing.shown(time),
+                    is_selected: is_selected(lane.thread),
+                })),
+            };
+        }
+        let start = lane.position;
+        let next_event = piece.batch.events.get(lane.event).map_or(usize::MAX, |at| at.position);
+        let mut end = next_event.min(piece.batch.branches.len()).min(start + LONGEST_SPAN);
+        if piece.timing != Timing::None {
+            let rival = match piece.is_interpolated {
+                true => (rival - rival % self.resolution).saturating_add(self.resolution.get() - 1),
+                false => rival,
+            };
+            let last = rival.min(limit).min(filter.same_until(time));
+            end = start + 1 + leading(&piece.times[start + 1..end], |&time| time <= last);
+            lane.now = piece.times[end - 1];
+        }
+        let turns = lane.turn..lane.turn + leading(&piece.turns[lane.turn..], |&turn| (turn as usize) < end);
+        (lane.position, lane.turn) = (end, turns.end);
+        self.held -= end - start;
+        let (thread, is_selected) = (lane.thread, is_selected(lane.thread));
+        Some(Merged::Span(Span { piece: piece.clone(), range: start..end, turns, thread, is_selected }))
+    }
+}
+
+impl Lane {
+    /// Whether an event at `position` of the first piece comes before any more branches.
+    fn is_at(&self, position: usize) -> bool {
+        position <= self.position || self.position == self.pieces[0].batch.branches.len()
+    }
+
+    /// Drops the pieces that are done with, and gives the time of what comes next.
+    fn head(&mut self) -> Option<u64> {
+        loop {
+            let piece = self.pieces.front()?;
+            let time = match piece.batch.events.get(self.event) {
+                Some(at) if self.is_at(at.position) && piece.is_interpolated => {
+                    let next = piece.times.get(self.position).copied().unwrap_or(u64::MAX);
+                    at.value.time.unwrap_or(piece.start).min(next).max(self.now)
+                }
+                Some(at) if self.is_at(at.position) => at.value.time.unwrap_or(piece.start),
+                _ if self.position < piece.batch.branches.len() => {
+                    piece.times.get(self.position).copied().unwrap_or(0)
+                }
+                _ => {
+                    self.pieces.pop_front();
+                    (self.position, self.turn, self.event) = (0, 0, 0);
+                    continue;
+                }
+            };
+            return Some(time);
+        }
+    }
+}
+
+/// How many of the sorted `items` satisfy `holds`, found in time that grows with the answer alone.
+fn leading<T>(items: &[T], holds: impl Fn(&T) -> bool) -> usize {
+    let mut bound = 1;
+    while bound < items.len() && holds(&items[bound]) {
+        bound *= 2;
+    }
+    bound / 2 + items[bound / 2..bound.min(items.len())].partition_point(holds)
+}

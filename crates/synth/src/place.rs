@@ -1,0 +1,60 @@
+//! Addresses that know their mapping.
+
+use std::ops::Range;
+
+use decoder::Branch;
+use image::{RegionId, Symbol, System};
+
+/// An address with the mapping that holds it, which is all that naming it takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Place {
+    /// The address, or 0 if it is unknown.
+    pub address: u64,
+    /// The mapping.
+    pub region: Option<RegionId>,
+}
+
+impl Place {
+    /// Where `branch` was taken.
+    pub fn source(branch: &Branch) -> Self {
+        Self { address: branch.from, region: branch.region }
+    }
+
+    /// Where a call or an exception at the end of `branch` returns to.
+    pub fn after(branch: &Branch) -> Self {
+        Self { address: branch.end, region: branch.region }
+    }
+
+    /// Where `branch` went.
+    pub fn target(branch: &Branch) -> Self {
+        Self { address: branch.to, region: branch.to_region }
+    }
+
+    /// Where `branch` went as far as the trace follows it: nowhere, if the trace stops there.
+    pub fn shown_target(branch: &Branch) -> Self {
+        if branch.ends_trace() { Self::default() } else { Self::target(branch) }
+    }
+
+    /// The symbol that covers it.
+    pub fn symbol(self, system: &System) -> Option<Symbol<'_>> {
+        system.symbol(self.region?, self.address)
+    }
+
+    /// The bounds of the function that it is in, which are known even in stripped code.
+    pub fn function(self, system: &System) -> Option<Range<u64>> {
+        system.function(self.region?, self.address)
+    }
+
+    /// Whether it is in a 64-bit kernel, which has the upper half of the address space.
+    pub fn is_kernel(self) -> bool {
+        self.address >> 63 == 1
+    }
+
+    pub(crate) fn is_entry(self, system: &System) -> bool {
+        self.function(system).is_some_and(|function| function.start == self.address)
+    }
+
+    pub(crate) fn has_code(self, system: &System) -> bool {
+        self.region.is_some_and(|region| system.read(region, self.address, &mut [0]) > 0)
+    }
+}

@@ -1,0 +1,134 @@
+//! Reads one queue of buffers, and sorts its bytes into a stream for each trace channel ID.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use bytes::{Buf, Bytes};
+use capture::{Buffer, FrameKind, Framing, Queue, Seam, SourceId, TraceId};
+use decoder::{Cause, Deformatter};
+
+use super::stream::{Job, Origin, Stream, StreamId};
+use crate::{Result, Session};
+
+/// How much of a buffer is read at a time.
+const WINDOW: usize = 64 << 10;
+/// How many windows the sources of one sink may lag behind each other. A funnel keeps them far closer.
+const SKEW: usize = 16;
+
+/// What reading gives, beyond jobs.
+#[derive(Default)]
+pub(crate) struct Intake {
+    pub streams: usize,
+    /// The bytes under each trace ID that no source has.
+    pub strays: BTreeMap<TraceId, u64>,
+}
+
+pub(super) struct QueueReader<'a> {
+    session: &'a Session,
+    queue: &'a Queue,
+    /// The buffer being read, and those after it.
+    buffers: &'a [Buffer],
+    unread: Option<Bytes>,
+    deformatter: Option<Deformatter>,
+    streams: BTreeMap<SourceId, Stream>,
+    /// After a barrier: the sources that have since been told of the loss.
+    told_of_loss: Option<BTreeSet<SourceId>>,
+    /// The latest start of any job as of each recent window, oldest first.
+    latest: VecDeque<u64>,
+}
+
+impl<'a> QueueReader<'a> {
+    pub fn new(session: &'a Session, queue: &'a Queue) -> Self {
+        Self {
+            session,
+            queue,
+            buffers: &queue.buffers,
+            unread: None,
+            deformatter: None,
+            streams: BTreeMap::new(),
+            told_of_loss: None,
+            latest: VecDeque::from([0]),
+        }
+    }
+
+    /// The buffer that is read next, unless all have been.
+    pub fn buffer(&self) -> Option<&'a Buffer> {
+        self.buffers.first()
+    }
+
+    /// A time that no job yet to come precedes.
+    pub fn frontier(&self) -> u64 {
+        let open = self.streams.values().filter(|stream| stream.is_open());
+        open.map(|stream| stream.floor).fold(self.latest[0], u64::min)
+    }
+
+    /// Reads one window, and adds the jobs that this completes.
+    pub fn read(&mut self, intake: &mut Intake, jobs: &mut Vec<Job>) -> Result<()> {
+        let Some(buffer) = self.buffer() else { return Ok(()) };
+        let mut unread = self.unread.take().map_or_else(|| buffer.load(), Ok)?;
+        let (used, barrier) = self.sort(buffer, &unread, intake);
+        unread.advance(used);
+
+        let (session, origin) = (self.session, Origin::new(buffer, self.queue.tid));
+        let next_seam =
+            unread.is_empty().then(|| self.buffers.get(1).map_or(Seam::Restart, |next| next.seam));
+        let ending = match next_seam {
+            _ if barrier => Some(Cause::Truncated),
+            Some(Seam::Lost) => Some(Cause::Truncated),
+            Some(Seam::Restart) => Some(Cause::BufferEnd),
+            Some(Seam::Contiguous) | None => None,
+        };
+        if barrier {
+            let open = self.streams.iter().filter(|(_, stream)| stream.is_open());
+            self.told_of_loss = Some(open.map(|(&source, _)| source).collect());
+        }
+        for stream in self.streams.values_mut() {
+            jobs.extend(std::iter::from_fn(|| stream.cut(session, origin)));
+            jobs.extend(ending.and_then(|cause| stream.finish(cause, session, origin)));
+        }
+
+        let floors = self.streams.values().map(|stream| stream.floor);
+        self.latest.push_back(floors.max().unwrap_or(0));
+        let is_interleaved = !unread.is_empty() && matches!(buffer.framing, Framing::Frames { .. });
+        self.latest.drain(..self.latest.len().saturating_sub(if is_interleaved { SKEW } else { 1 }));
+        if unread.is_empty() {
+            self.buffers = &self.buffers[1..];
+            self.told_of_loss = None;
+            self.deformatter.take_if(|_| ending.is_some());
+        } else {
+            self.unread = Some(unread);
+        }
+        Ok(())
+    }
+
+    /// Gives the start of `unread` to the streams. Returns how much that was, and whether a barrier ended it.
+    fn sort(&mut self, buffer: &Buffer, unread: &[u8], intake: &mut Intake) -> (usize, bool) {
+        let window = &unread[..unread.len().min(WINDOW)];
+        let (kind, ids) = match &buffer.framing {
+            Framing::Raw(source) => {
+                self.extend(*source, window, intake);
+                return (window.len(), false);
+            }
+            Framing::Frames { kind, ids } => (kind, ids),
+        };
+        let mut deformatter = self.deformatter.take().unwrap_or_default();
+        let outcome = match kind {
+            FrameKind::Memory => deformatter.memory(window),
+            FrameKind::Port => deformatter.port(window, window.len() == unread.len()),
+        };
+        deformatter.drain(|id, bytes| match ids.get(id) {
+            Some(source) => self.extend(source, bytes, intake),
+            None => *intake.strays.entry(id).or_default() += bytes.len() as u64,
+        });
+        self.deformatter = Some(deformatter);
+        (outcome.used, outcome.barrier)
+    }
+
+    fn extend(&mut self, source: SourceId, bytes: &[u8], intake: &mut Intake) {
+        let stream = self.streams.entry(source).or_insert_with(|| {
+            intake.streams += 1;
+            Stream::new(StreamId(intake.streams - 1), source)
+        });
+        stream.follows_loss |= self.told_of_loss.as_mut().is_some_and(|told| told.insert(source));
+        stream.extend(bytes);
+    }
+}

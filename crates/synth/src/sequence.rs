@@ -1,0 +1,214 @@
+//! The ordered pass: everything that happened, in order, with the depth of each call and return.
+
+use std::iter::Peekable;
+use std::num::NonZeroU64;
+
+use capture::{Change, Moment};
+use decoder::{BranchId, Class, Kind};
+use parking_lot::Mutex;
+
+use crate::catalog::Weights;
+use crate::merge::{Happening, Merged, Merger};
+use crate::piece::Piece;
+use crate::pipeline::{Gate, Pass, Ticket};
+use crate::sampler::Sampler;
+use crate::stack::{Roles, Stacks, ThreadStack};
+use crate::{Error, InstructionSample, Period, Result, Sampling, Session, Span, Summary, Timing};
+
+/// A round is handed on once it has this many items, even if its job has more.
+const ROUND_LIMIT: usize = 1 << 16;
+
+/// What a caller wants in its rounds. Gaps and other happenings are always there.
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    /// Spans of branches.
+    pub branches: bool,
+    /// The depth of each of their turns.
+    pub depths: bool,
+    /// Instruction samples.
+    pub instructions: Option<Sampling>,
+    /// The capture's ordinary samples and tracepoints.
+    pub samples: bool,
+    /// The capture's records of threads, maps and switches.
+    pub changes: bool,
+    /// How finely interpolated times on different CPUs are put in order, in nanoseconds. Coarser is faster.
+    pub resolution: NonZeroU64,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Self {
+            branches: true,
+            depths: true,
+            instructions: None,
+            samples: false,
+            changes: false,
+            resolution: NonZeroU64::MIN,
+        }
+    }
+}
+
+/// One thing in a [`Round`].
+pub enum Item<'a> {
+    /// Branches.
+    Span(Span),
+    /// A gap, or something else that is no branch.
+    Happening(Happening),
+    /// A sampled instruction.
+    Instruction(Box<InstructionSample>),
+    /// A sample that the kernel recorded. The filter has not been applied to it.
+    Sample(Moment, Box<capture::Sample<'a>>),
+    /// A record of the sideband. The filter has not been applied to it.
+    Change(Moment, &'a Change),
+}
+
+/// A stretch of what happened, which can be formatted while other threads work on other rounds.
+#[derive(Default)]
+pub struct Round<'a> {
+    /// What happened, in order.
+    pub items: Vec<Item<'a>>,
+    /// For each turn of each span in order: the depth of the frame that a call enters or a return
+    /// leaves, and otherwise of the frame that execution goes on in.
+    pub depths: Vec<u32>,
+}
+
+type Recorded<'a> = Peekable<Box<dyn Iterator<Item = (Moment, Item<'a>)> + Send + 'a>>;
+
+struct Sequencer<'a> {
+    session: &'a Session,
+    request: Request,
+    merger: Merger<'a>,
+    stacks: Stacks<'a, ()>,
+    roles: Roles,
+    sampler: Option<Sampler<'a>>,
+    recorded: Recorded<'a>,
+}
+
+impl Session {
+    /// Decodes everything, and gives it to `consume` a round at a time, on several threads at once.
+    ///
+    /// Each thread has a state from `start`. Whatever `consume` must do in order, such as writing,
+    /// it does after waiting for its ticket's turn at a [`Gate`].
+    pub fn rounds<'a, S: Send, E: From<Error> + Send>(
+        &'a self,
+        request: Request,
+        start: impl Fn() -> S + Sync,
+        consume: impl Fn(&mut S, &Round<'a>, &Ticket) -> Result<(), E> + Sync,
+    ) -> Result<Summary, E> {
+        if let Some(Sampling { period: Period::Nanoseconds(_), .. }) = request.instructions
+            && !matches!(self.timing(), Timing::Real(_))
+        {
+            return Err(Error::Timeless("a sampling period in units of time").into());
+        }
+        let sequencer = Mutex::new(Sequencer::new(self, request));
+        let start = || (start(), Weights::default(), Round::default());
+        let (_, summary) = self.run(Pass::Ordered, start, |(state, weights, round), mut delivery| {
+            let piece = delivery.decoded.map(|decoded| Piece::new(decoded, self, weights));
+            delivery.ticket.wait(Gate::Sequence);
+            let mut sequencer = sequencer.lock();
+            piece.into_iter().for_each(|piece| sequencer.merger.push(piece));
+            delivery.ticket.is_held = true;
+            while !sequencer.fill(round, delivery.horizon) {
+                consume(state, round, &delivery.ticket)?;
+            }
+            drop(sequencer);
+            delivery.ticket.is_held = false;
+            delivery.ticket.pass(Gate::Sequence);
+            consume(state, round, &delivery.ticket)
+        })?;
+        Ok(summary)
+    }
+}
+
+impl<'a> Sequencer<'a> {
+    fn new(session: &'a Session, request: Request) -> Self {
+        let capture = session.capture();
+        let samples = request.samples.then(|| capture.samples()).into_iter().flatten();
+        let mut samples = samples.map(|(at, sample)| (at, Item::Sample(at, Box::new(sample)))).peekable();
+        let changes = if request.changes { capture.sideband.records.as_slice() } else { &[] };
+        let mut changes = changes.iter().map(|(at, change)| (*at, Item::Change(*at, change))).peekable();
+        let recorded = std::iter::from_fn(move || {
+            let sampled = samples.peek().map_or(Moment::END, |&(at, _)| at);
+            changes.next_if(|&(at, _)| at <= sampled).or_else(|| samples.next())
+        });
+        Self {
+            session,
+            request,
+            merger: Merger::new(session, request.resolution),
+            stacks: Stacks::new(session),
+            roles: Roles::default(),
+            sampler: request.instructions.map(|sampling| Sampler::new(session, sampling)),
+            recorded: (Box::new(recorded) as Box<dyn Iterator<Item = _> + Send>).peekable(),
+        }
+    }
+
+    /// Fills `round` with what happened next, and returns whether that reaches `horizon`.
+    fn fill(&mut self, round: &mut Round<'a>, horizon: u64) -> bool {
+        round.items.clear();
+        round.depths.clear();
+        while round.items.len() < ROUND_LIMIT {
+            // With no common clock, the kernel's records come first.
+            let is_real = matches!(self.session.timing(), Timing::Real(_));
+            let recorded = self
+                .recorded
+                .peek()
+                .map(|(at, _)| if is_real { at.0 } else { 0 })
+                .filter(|&at| at <= horizon);
+            let limit = recorded.map_or(Some(horizon), |at| at.checked_sub(1));
+            match limit.and_then(|limit| self.merger.next(limit)) {
+                Some(Merged::Span(span)) => self.span(span, round),
+                Some(Merged::Happening(happening)) => {
+                    self.stacks.take_in(&happening, &mut ());
+                    round.items.extend(happening.is_selected.then_some(Item::Happening(happening)));
+                }
+                None if recorded.is_some() => round.items.extend(self.recorded.next().map(|(_, item)| item)),
+                None => return true,
+            }
+        }
+        false
+    }
+
+    fn span(&mut self, span: Span, round: &mut Round<'a>) {
+        let Self { session, request, roles, .. } = self;
+        let stack = self.stacks.enter(&span, &mut ());
+        let (branches, is_shown) = (span.branches(), request.branches && span.is_selected);
+        let before = round.depths.len();
+        let mut shown = 0;
+        if let Some(sampler) = &mut self.sampler {
+            for (position, &id) in branches.iter().enumerate() {
+                sampler.run(&span, position, stack, |sample| {
+                    if is_shown && shown < position {
+                        round
+                            .items
+                            .push(Item::Span(span.part(std::mem::replace(&mut shown, position)..position)));
+                    }
+                    round.items.extend(span.is_selected.then(|| Item::Instruction(Box::new(sample))));
+                });
+                if id.class() != Class::Plain {
+                    round.depths.push(turn(stack, id, roles, session));
+                }
+            }
+        } else if request.depths {
+            round.depths.extend(span.turns().map(|position| turn(stack, branches[position], roles, session)));
+        }
+        if !(is_shown && request.depths) {
+            round.depths.truncate(before);
+        }
+        if is_shown {
+            round.items.push(Item::Span(if shown == 0 { span } else { span.part(shown..branches.len()) }));
+        }
+    }
+}
+
+/// Applies a branch to `stack`, and returns the depth to show for it.
+#[inline]
+fn turn(stack: &mut ThreadStack<()>, id: BranchId, roles: &mut Roles, session: &Session) -> u32 {
+    stack.apply(roles.get(id, session), id, session, &mut ());
+    let returns = match id.class() {
+        Class::Other => {
+            matches!(session.branches()[id].kind, Kind::Return | Kind::SystemReturn | Kind::ExceptionReturn)
+        }
+        class => class == Class::Return,
+    };
+    stack.depth() as u32 + u32::from(returns)
+}

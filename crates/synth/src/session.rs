@@ -1,0 +1,137 @@
+//! A capture, opened for decoding.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::Arc;
+
+use capture::{Capture, Source, SourceId};
+use decoder::{BranchTable, Engine};
+use image::System;
+
+use crate::pipeline::Pass;
+use crate::{Filter, Timestamps, Timing};
+
+/// The result of decoding.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a capture cannot be decoded. Damage within the trace is no error: see [`Summary`](crate::Summary).
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The capture cannot be read, or has no trace.
+    #[error(transparent)]
+    Capture(#[from] capture::Error),
+    /// An option about binaries is wrong.
+    #[error(transparent)]
+    Image(#[from] image::Error),
+    /// Something was asked for that takes time, and the trace has none.
+    #[error(
+        "{0} needs times, but this trace has none on the kernel's clock. Record with `-e cs_etm/timestamp/` or \
+         `-e intel_pt/tsc/`; if it has timestamps that are known to be the kernel's, add T to --itrace"
+    )]
+    Timeless(&'static str),
+}
+
+/// How to decode.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Where to find code and how to name it.
+    pub images: image::Options,
+    /// Whose decoder reads ETMv4 and ETE.
+    pub engine: Engine,
+    /// How many threads decode; by default one for each core. Results do not depend on it.
+    pub threads: Option<NonZeroUsize>,
+    /// What to make of timestamps.
+    pub timestamps: Timestamps,
+    /// What to show.
+    pub filter: Filter,
+    /// The least trace that a thread takes at a time, in bytes; by default it suits the capture.
+    pub chunk_size: Option<usize>,
+    /// Called now and then with how far decoding has got, and the size of the trace, in bytes.
+    pub progress: Option<Arc<dyn Fn(u64, u64) + Send + Sync>>,
+}
+
+/// A capture with the system that it was made on. It can be decoded any number of times.
+pub struct Session {
+    capture: Capture,
+    system: System,
+    branches: BranchTable,
+    options: Options,
+    timing: Timing,
+    trace_size: u64,
+}
+
+impl Session {
+    /// Opens the capture at `path`, as [`Capture::open`] does.
+    pub fn open(path: impl AsRef<Path>, options: Options) -> Result<Self> {
+        Self::new(Capture::open(path)?, options)
+    }
+
+    /// Takes a capture that is already open.
+    pub fn new(capture: Capture, options: Options) -> Result<Self> {
+        let system = System::new(&capture, &options.images)?;
+        let timing = Timing::new(&capture, options.timestamps);
+        let trace_size =
+            capture.queues.iter().flat_map(|queue| &queue.buffers).map(|it| it.len() as u64).sum();
+        if options.filter.time.is_some() && trace_size > 0 && !matches!(timing, Timing::Real(_)) {
+            return Err(Error::Timeless("--time"));
+        }
+        Ok(Self { capture, system, branches: BranchTable::default(), options, timing, trace_size })
+    }
+
+    /// The capture.
+    pub fn capture(&self) -> &Capture {
+        &self.capture
+    }
+
+    /// The threads, code and symbols of the traced machine.
+    pub fn system(&self) -> &System {
+        &self.system
+    }
+
+    /// What the [`BranchId`](decoder::BranchId)s of this session stand for.
+    pub fn branches(&self) -> &BranchTable {
+        &self.branches
+    }
+
+    /// The options that it was opened with.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// What times the branches have.
+    pub fn timing(&self) -> Timing {
+        self.timing
+    }
+
+    /// A trace unit.
+    pub fn source(&self, id: SourceId) -> &Source {
+        &self.capture.sources[id.0 as usize]
+    }
+
+    /// Small chunks keep a thread's output in its cache; large ones make taking turns cheap.
+    pub(crate) fn chunk_size(&self) -> usize {
+        self.options.chunk_size.unwrap_or_else(|| (self.trace_size / 256).clamp(12 << 10, 28 << 10) as usize)
+    }
+
+    /// No more threads are started than have something to do.
+    pub(crate) fn threads(&self) -> usize {
+        let chunks = (self.trace_size / self.chunk_size().max(1) as u64).try_into().unwrap_or(usize::MAX);
+        let cores = || std::thread::available_parallelism().ok();
+        if chunks < 2 {
+            1
+        } else {
+            self.options.threads.or_else(cores).map_or(1, NonZeroUsize::get).min(chunks)
+        }
+    }
+
+    pub(crate) fn report_progress(&self, pass: Pass, bytes: u64) {
+        if let Some(progress) = &self.options.progress {
+            let done = match pass {
+                Pass::Unordered | Pass::Ordered => bytes,
+                Pass::FirstOfTwo => bytes / 4,
+                Pass::SecondOfTwo => self.trace_size / 4 + bytes / 4 * 3,
+            };
+            progress(done, self.trace_size);
+        }
+    }
+}

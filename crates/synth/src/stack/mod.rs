@@ -1,0 +1,126 @@
+//! The thread stacks, which give depth, call chains and call/return pairs for every protocol.
+
+mod fibers;
+mod frames;
+mod role;
+mod thread;
+mod watcher;
+
+use capture::{SourceId, Tid};
+use decoder::{BranchId, Event};
+pub use fibers::FIBER_LIMIT;
+pub use frames::DEPTH_LIMIT;
+use image::Thread;
+pub(crate) use role::Role;
+use rustc_hash::FxHashMap;
+pub(crate) use thread::ThreadStack;
+pub(crate) use watcher::Watcher;
+pub use watcher::{Entry, Exit};
+
+use crate::merge::Happening;
+use crate::{PerBranch, Place, Session, Span};
+
+/// Whose stack it is. The idle task, and code that no thread is known for, have one for each CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Owner(Tid, Option<SourceId>);
+
+impl Owner {
+    pub fn of(thread: Thread, source: SourceId) -> Self {
+        Self(thread.tid, (thread.tid <= Tid(0)).then_some(source))
+    }
+}
+
+/// What one source was last seen doing.
+#[derive(Clone, Copy, Default)]
+struct Activity {
+    /// The thread, and where its stack is.
+    running: Option<(Thread, usize)>,
+    /// Whether trace has been lost since.
+    is_lost: bool,
+}
+
+/// The stack of every thread.
+pub(crate) struct Stacks<'a, T> {
+    session: &'a Session,
+    /// Each with the life of the thread that it belongs to, in the order that they first ran.
+    stacks: Vec<(u32, ThreadStack<T>)>,
+    owners: FxHashMap<Owner, usize>,
+    sources: Vec<Activity>,
+}
+
+impl<'a, T> Stacks<'a, T> {
+    pub fn new(session: &'a Session) -> Self {
+        let sources = vec![Activity::default(); session.capture().sources.len()];
+        Self { session, stacks: Vec::new(), owners: FxHashMap::default(), sources }
+    }
+
+    /// The stack that the branches of `span` are for.
+    pub fn enter(&mut self, span: &Span, watcher: &mut impl Watcher<Data = T>) -> &mut ThreadStack<T> {
+        let (thread, source) = (span.thread, span.source());
+        let index = self.find(thread, source, watcher);
+        let stack = &mut self.stacks[index].1;
+        // Whoever is running when the trace comes back was running while it was lost.
+        if std::mem::take(&mut self.sources[source.0 as usize].is_lost) {
+            stack.flush(watcher);
+        }
+        // A thread can come onto a CPU in the middle of the trace, with no branch to say so.
+        if stack.is_empty() {
+            let first = &self.session.branches()[span.branches()[0]];
+            stack.start(first, watcher);
+        }
+        stack
+    }
+
+    pub fn take_in(&mut self, happening: &Happening, watcher: &mut impl Watcher<Data = T>) {
+        let index = self.find(happening.thread, happening.source, watcher);
+        let stack = &mut self.stacks[index].1;
+        match happening.event {
+            Event::Gap(gap) if gap.cause.is_loss() => {
+                stack.flush(watcher);
+                self.sources[happening.source.0 as usize].is_lost = true;
+            }
+            Event::Gap(gap) => stack.pause(gap.cause, Place { address: gap.address, region: gap.region }),
+            Event::Exception { return_address, .. } => stack.unseen_exception(return_address),
+            _ => {}
+        }
+    }
+
+    /// Closes every frame.
+    pub fn finish(&mut self, watcher: &mut impl Watcher<Data = T>) {
+        self.stacks.iter_mut().for_each(|(_, stack)| stack.clear(watcher));
+    }
+
+    fn find(&mut self, thread: Thread, source: SourceId, watcher: &mut impl Watcher<Data = T>) -> usize {
+        let running = &mut self.sources[source.0 as usize].running;
+        let before = match *running {
+            Some((same, index)) if same == thread => return index,
+            before => before,
+        };
+        let index = *self.owners.entry(Owner::of(thread, source)).or_insert(self.stacks.len());
+        if index == self.stacks.len() {
+            let is_bare = self.session.capture().events.is_empty();
+            self.stacks.push((thread.life, ThreadStack::new(is_bare)));
+        }
+        let (life, stack) = &mut self.stacks[index];
+        if std::mem::replace(life, thread.life) != thread.life {
+            // A thread that calls exec has the kernel's frames still to return from.
+            stack.is_reborn = true;
+            if before.is_none_or(|(_, ran)| ran != index) {
+                stack.clear(watcher);
+            }
+        }
+        *running = Some((thread, index));
+        index
+    }
+}
+
+/// The role of each branch.
+#[derive(Default)]
+pub(crate) struct Roles(PerBranch<Role>);
+
+impl Roles {
+    #[inline]
+    pub fn get(&mut self, id: BranchId, session: &Session) -> &Role {
+        self.0.get(id, || Role::of(&session.branches()[id], session.system()))
+    }
+}

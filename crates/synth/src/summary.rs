@@ -1,0 +1,112 @@
+//! What decoding met with.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::Sum;
+use std::ops::AddAssign;
+
+use capture::TraceId;
+use decoder::{BranchTable, Cause, Event};
+use image::{Problem, RegionId, System};
+
+use crate::Session;
+use crate::pipeline::Decoded;
+
+/// An amount of execution.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Instructions executed.
+    pub instructions: u64,
+    /// Branch instructions that were taken. Exceptions and the edges of the trace are none.
+    pub branches: u64,
+    /// Cycles, if the trace counts them.
+    pub cycles: u64,
+}
+
+impl AddAssign for Counts {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.instructions += other.instructions;
+        self.branches += other.branches;
+        self.cycles += other.cycles;
+    }
+}
+
+impl Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), |mut sum, counts| {
+            sum += counts;
+            sum
+        })
+    }
+}
+
+/// How decoding went.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// How it went for each of the capture's sources.
+    pub sources: Vec<SourceSummary>,
+    /// The bytes under each trace ID that the capture has no source for.
+    pub strays: BTreeMap<TraceId, u64>,
+    /// The mappings in which execution reached code that could not be read.
+    pub unreadable: BTreeSet<RegionId>,
+    /// How often the trace contradicted the code, by mapping.
+    pub contradictions: BTreeMap<RegionId, u64>,
+    /// Whether any instruction could be followed.
+    pub found_instructions: bool,
+}
+
+/// How decoding went for one trace unit.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SourceSummary {
+    /// Its trace, without frames.
+    pub bytes: u64,
+    /// Pauses and errors, by cause. All elisions count as `Elided(0)`.
+    pub gaps: BTreeMap<Cause, u64>,
+}
+
+impl Summary {
+    pub(crate) fn new(session: &Session) -> Self {
+        Self { sources: vec![SourceSummary::default(); session.capture().sources.len()], ..Self::default() }
+    }
+
+    /// The gaps of all sources together.
+    pub fn gaps(&self) -> BTreeMap<Cause, u64> {
+        let mut total = BTreeMap::new();
+        for (&cause, count) in self.sources.iter().flat_map(|source| &source.gaps) {
+            *total.entry(cause).or_default() += count;
+        }
+        total
+    }
+
+    /// What kept code that ran from being decoded or named, worst first.
+    pub fn problems(&self, system: &System) -> Vec<Problem> {
+        // A decoder looks at the target of a branch before it knows whether the trace goes on there.
+        let entered: BTreeSet<_> = self.unreadable.iter().map(|&region| system.dso(region).name()).collect();
+        let is_contradicted = self.contradictions.keys().any(|&region| system.dso(region).is_kernel());
+        let mut problems = system.problems();
+        problems.retain(|problem| match problem.cause {
+            image::Cause::UnpatchedKernel => is_contradicted,
+            image::Cause::Rejected { .. } => true,
+            _ => !problem.lacks_code() || entered.contains(problem.dso.as_str()),
+        });
+        problems.sort_by_key(|problem| !problem.lacks_code());
+        problems
+    }
+
+    pub(crate) fn add(&mut self, bytes: usize, Decoded { source, batch, .. }: &Decoded, table: &BranchTable) {
+        let source = &mut self.sources[source.0 as usize];
+        source.bytes += bytes as u64;
+        self.found_instructions =
+            self.found_instructions || batch.branches.iter().any(|&id| table[id].instructions > 0);
+        for at in &batch.events {
+            let Event::Gap(gap) = at.value.event else { continue };
+            let cause = if let Cause::Elided(_) = gap.cause { Cause::Elided(0) } else { gap.cause };
+            *source.gaps.entry(cause).or_default() += 1;
+            match (cause, gap.region) {
+                (Cause::WrongCode, Some(region)) => *self.contradictions.entry(region).or_default() += 1,
+                (Cause::NoImage, Some(region)) => drop(self.unreadable.insert(region)),
+                _ => {}
+            }
+        }
+    }
+}
