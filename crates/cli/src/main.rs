@@ -1,3 +1,43 @@
 //! Shows exactly what ran, from Arm CoreSight and Intel PT hardware trace.
 
-fn main() {}
+mod args;
+mod diagnosis;
+mod output;
+mod script;
+mod stats;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Shows exactly what ran, from Arm CoreSight and Intel PT hardware trace.
+#[derive(Parser)]
+#[command(name = "etmdecode", version, max_term_width = 100, args_override_self = true)]
+#[command(after_help = "\
+Examples:
+  etmdecode script -F +callindent            Show the calls in ./perf.data, indented
+  etmdecode stats -i trace.data              Check how much of a capture decodes")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Script(script::Args),
+    Stats(stats::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Script(args) => script::run(args),
+        Command::Stats(args) => stats::run(args),
+    };
+    match outcome {
+        Err(error) if !output::is_closed_pipe(&error) => {
+            output::tell("error", format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

@@ -1,0 +1,115 @@
+//! Which capture to read, where its binaries are, and how to decode it.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use capture::Capture;
+use clap::ValueEnum;
+use decoder::Engine;
+use synth::Session;
+
+use crate::output::warn;
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// A perf.data file, a `perf record --kcore` or snapshot folder, or - for standard input
+    #[arg(short, long, value_name = "PATH", default_value = "perf.data")]
+    pub input: PathBuf,
+
+    /// Accepted as perf does; any file that can be read is used, whoever owns it
+    #[arg(short, long, hide = true)]
+    force: bool,
+
+    /// How many threads decode; the output is the same for any number [default: one for each core]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+
+    /// Whose decoder reads ETMv4 and ETE
+    #[arg(long, value_enum, default_value_t)]
+    decoder: Decoder,
+
+    #[command(flatten)]
+    binaries: Binaries,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Decoder {
+    #[default]
+    Native,
+    Opencsd,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Code and symbols")]
+struct Binaries {
+    /// A copy of the traced machine's files [default: the folder `symfs` beside the capture]
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+
+    /// A folder to search, at any depth, by build ID or else by file name
+    #[arg(long, value_name = "DIR")]
+    search: Vec<PathBuf>,
+
+    /// perf's build-ID cache [default: ~/.debug]
+    #[arg(long, value_name = "DIR")]
+    buildid_dir: Option<PathBuf>,
+
+    /// Ask debuginfod servers for what is missing [default servers: $DEBUGINFOD_URLS]
+    #[arg(long, value_name = "URLS", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    debuginfod: Option<String>,
+
+    /// The kernel's ELF file
+    #[arg(short = 'k', long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+
+    /// A copy of the traced machine's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+
+    /// Leave C++ and Rust names mangled
+    #[arg(long, overrides_with = "demangle")]
+    no_demangle: bool,
+
+    #[arg(long, hide = true)]
+    demangle: bool,
+}
+
+impl Input {
+    /// The decoding options that these arguments give.
+    pub fn options(&self) -> synth::Options {
+        let Binaries { symfs, search, buildid_dir, debuginfod, vmlinux, kallsyms, no_demangle, .. } =
+            &self.binaries;
+        synth::Options {
+            images: image::Options {
+                symfs: symfs.clone(),
+                search: search.clone(),
+                buildid_dir: buildid_dir.clone(),
+                debuginfod: debuginfod.clone(),
+                vmlinux: vmlinux.clone(),
+                kallsyms: kallsyms.clone(),
+                demangle: !no_demangle,
+            },
+            engine: match self.decoder {
+                Decoder::Native => Engine::Native,
+                Decoder::Opencsd => Engine::OpenCsd,
+            },
+            threads: self.jobs,
+            ..synth::Options::default()
+        }
+    }
+
+    /// Opens the capture, which need not have any trace, and warns of what is wrong with it.
+    pub fn open(&self, options: synth::Options) -> Result<Session> {
+        let capture = Capture::open(&self.input)?;
+        capture.warnings.iter().for_each(warn);
+        Ok(Session::new(capture, options)?)
+    }
+
+    /// Opens the capture, and fails if it has no trace.
+    pub fn open_trace(&self, options: synth::Options) -> Result<Session> {
+        let session = self.open(options)?;
+        session.capture().require_trace()?;
+        Ok(session)
+    }
+}

@@ -1,0 +1,119 @@
+//! Says what went wrong in decoding, and what to do about it.
+
+use anyhow::{Result, bail};
+use decoder::Cause;
+use image::Problem;
+use synth::{Session, Summary};
+
+use crate::output::warn;
+
+/// The most binaries that are listed as missing or stripped.
+const LISTED: usize = 12;
+
+/// Warns of what could not be decoded, and fails if that is everything.
+pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
+    warn_of_binaries(&summary.problems(session.system()));
+    for (&region, count) in &summary.contradictions {
+        let dso = session.system().dso(region);
+        let remedy = match dso.is_kernel() {
+            true => "The kernel patches its own code; record with `perf record --kcore`",
+            false if dso.is_verified() => {
+                "Its build ID is right, so the trace is damaged or the code changed as it ran"
+            }
+            false => {
+                "It is probably not the build that ran; supply that one with --symfs DIR or --search DIR"
+            }
+        };
+        warn(format_args!("the trace contradicts the code of {} {}. {remedy}", dso.name(), times(*count)));
+    }
+    for (id, bytes) in &summary.strays {
+        let known: Vec<_> = session
+            .capture()
+            .sources
+            .iter()
+            .filter_map(|it| it.trace_id)
+            .map(|id| format!("{:#x}", id.0))
+            .collect();
+        warn(format_args!(
+            "{bytes} bytes under trace ID {:#x} were skipped, as the capture describes no such source (it has {}). \
+             Either the buffer is damaged, or another trace unit shared the sink",
+            id.0,
+            known.join(", ")
+        ));
+    }
+    let gaps = summary.gaps();
+    for (&cause, &count) in &gaps {
+        if let Some((what, remedy)) = explain(cause) {
+            warn(format_args!("{what} {}. {remedy}", times(count)));
+        }
+    }
+    if summary.found_instructions {
+        return Ok(());
+    }
+    let why = if gaps.contains_key(&Cause::NoImage) {
+        "none of the traced code was found. Supply the binaries with --symfs DIR or --search DIR, the kernel with \
+         -k VMLINUX, or firmware with --elf FILE"
+    } else if gaps.contains_key(&Cause::NoSync) {
+        "the trace has no sync point. Capture a longer trace, or start it before the program so that it begins with one"
+    } else if !summary.strays.is_empty() {
+        "all of the trace is under trace IDs that the capture does not describe. Check the trace unit's configuration"
+    } else if gaps.keys().any(|cause| cause.is_error()) {
+        "the trace is damaged, or does not fit the trace unit's configuration. `etmdecode dump` shows its packets"
+    } else {
+        "the trace holds no instructions. Check that the program ran while tracing was on, and that the address \
+         filter covers it"
+    };
+    bail!("nothing could be decoded: {why}")
+}
+
+/// Warns of binaries that are missing, wrong or stripped.
+pub fn warn_of_binaries(problems: &[Problem]) {
+    let (stripped, others): (Vec<_>, Vec<_>) =
+        problems.iter().partition(|it| matches!(it.cause, image::Cause::Stripped { .. }));
+    others.iter().take(LISTED).for_each(warn);
+    if others.len() > LISTED {
+        warn(format_args!(
+            "{} more binaries are missing; `etmdecode stats` lists them all",
+            others.len() - LISTED
+        ));
+    }
+    if !stripped.is_empty() {
+        let names: Vec<_> = stripped.iter().take(LISTED).map(|problem| problem.dso.as_str()).collect();
+        warn(format_args!(
+            "some functions have no name, as these binaries are stripped: {}{}. Install their debug packages (-dbgsym \
+             or -debuginfo), pass --search with a folder that has the unstripped files, or pass --debuginfod",
+            names.join(", "),
+            if stripped.len() > LISTED { " and more" } else { "" }
+        ));
+    }
+}
+
+fn times(count: u64) -> String {
+    if count == 1 { "once".into() } else { format!("{count} times") }
+}
+
+/// What happened and the remedy, for the errors that no other warning covers.
+fn explain(cause: Cause) -> Option<(&'static str, &'static str)> {
+    Some(match cause {
+        Cause::Overflow => (
+            "the trace unit overflowed",
+            "Trace less at a time: use an address filter, or turn off cycle counts and branch broadcast",
+        ),
+        Cause::Truncated => {
+            ("trace was lost to a full or wrapped buffer", "Record with a larger one, such as `-m,128M`")
+        }
+        Cause::NoSync => (
+            "a buffer had no sync point and was skipped",
+            "Record with larger buffers, or a shorter sync period",
+        ),
+        Cause::BadPacket => (
+            "the trace had a bad packet",
+            "Decoding went on from the next sync point; `etmdecode dump` shows the packets around the offset",
+        ),
+        Cause::MissingAddress => (
+            "the target of a branch was not in the trace",
+            "The trace is damaged there, or the binary is not the one that ran",
+        ),
+        _ => return None,
+    })
+}

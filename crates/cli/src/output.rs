@@ -1,0 +1,27 @@
+//! Standard output and standard error.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+/// Standard output, without the line buffering that would search every byte for a newline.
+pub fn stdout() -> io::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+}
+
+/// Whether `error` only says that the reader has had enough, as `head` does.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        cause.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+    })
+}
+
+/// Writes a message to standard error. If that is closed, there is no one to tell.
+pub fn tell(label: &str, message: impl Display) {
+    let _ = io::stderr().write_all(format!("etmdecode: {label}: {message}\n").as_bytes());
+}
+
+pub fn warn(message: impl Display) {
+    tell("warning", message);
+}

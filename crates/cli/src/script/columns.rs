@@ -1,0 +1,266 @@
+//! The text of each field, exactly as perf prints it.
+
+use std::io::Write;
+use std::ops::Range;
+
+use capture::Cpu;
+use decoder::{Branch, Cause, Flags, Gap, Kind};
+use image::{System, Thread};
+use synth::{Happening, InstructionSample, Place};
+
+use super::fields::Fields;
+use super::format::{Format, Style};
+use super::text::{Append, overwrite_digits};
+
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+const FLAGS_WIDTH: usize = 21;
+
+/// Who did something, where and when.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Who {
+    pub thread: Thread,
+    pub cpu: Option<Cpu>,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Columns<'a> {
+    pub system: &'a System,
+    pub format: &'a Format,
+}
+
+impl Columns<'_> {
+    /// Everything up to the event's name. Returns where the time's fraction of a second is.
+    pub fn head(&self, out: &mut Vec<u8>, style: &Style, who: Who, period: u64) -> Range<usize> {
+        let fraction = self.origin(out, style, who);
+        if style.fields.contains(Fields::PERIOD) {
+            out.decimal(period, 10);
+            out.push(b' ');
+        }
+        if style.fields.contains(Fields::EVENT) {
+            out.text(&style.event);
+        }
+        fraction
+    }
+
+    /// The thread, CPU and time. Returns where the time's fraction of a second is.
+    pub fn origin(&self, out: &mut Vec<u8>, style: &Style, Who { thread, cpu, time }: Who) -> Range<usize> {
+        let has = |field| style.fields.contains(field);
+        if has(Fields::COMM) {
+            out.right(
+                self.system.comm(thread.comm),
+                if style.has_call_chain && has(Fields::IP) { 0 } else { 16 },
+            );
+            out.push(b' ');
+        }
+        if has(Fields::PID) || has(Fields::TID) {
+            out.decimal(if has(Fields::PID) { thread.pid.0 } else { thread.tid.0 }, 7);
+            if has(Fields::PID | Fields::TID) {
+                out.push(b'/');
+                out.left(itoa::Buffer::new().format(thread.tid.0), 7);
+            }
+            out.push(b' ');
+        }
+        if has(Fields::CPU) {
+            let _ = write!(out, "[{:03}] ", cpu_number(cpu));
+        }
+        if !has(Fields::TIME) {
+            return 0..0;
+        }
+        out.decimal(time / NANOS_PER_SECOND, 5);
+        out.text(if self.format.nanoseconds { ".000000000: " } else { ".000000: " });
+        let end = out.len() - ": ".len();
+        let fraction = end - if self.format.nanoseconds { 9 } else { 6 }..end;
+        overwrite_digits(&mut out[fraction.clone()], self.format.split_time(time).1);
+        fraction
+    }
+
+    /// What comes between a branch's head and its indent.
+    pub fn lead(&self, out: &mut Vec<u8>, branch: &Branch) {
+        let fields = self.format.branches.fields;
+        if fields.contains(Fields::FLAGS) {
+            flags(out, branch);
+        }
+        if fields.contains(Fields::CALLINDENT | Fields::DSO) && !fields.intersects(Fields::IP | Fields::ADDR)
+        {
+            self.dso(out, Place::source(branch));
+            out.push(b'\t');
+        }
+    }
+
+    /// The name that is indented, if the branch has one.
+    pub fn label(&self, out: &mut Vec<u8>, branch: &Branch) {
+        let place = match branch.kind {
+            _ if !self.format.branches.fields.contains(Fields::CALLINDENT) => return,
+            Kind::Call | Kind::SystemCall | Kind::Trap | Kind::Interrupt | Kind::Begin => {
+                Place::shown_target(branch)
+            }
+            Kind::Return | Kind::SystemReturn | Kind::ExceptionReturn => Place::source(branch),
+            _ if branch.ends_trace() => Place::source(branch),
+            _ => return,
+        };
+        match place.symbol(self.system) {
+            Some(symbol) => out.text(symbol.name),
+            None if place.address != 0 => out.hex(place.address, 16),
+            None => {}
+        }
+    }
+
+    /// The rest of a branch's line.
+    pub fn tail(&self, out: &mut Vec<u8>, branch: &Branch) {
+        let fields = self.format.branches.fields;
+        if fields.contains(Fields::IP) {
+            out.push(b' ');
+            self.place(out, fields, Place::source(branch));
+        }
+        if fields.contains(Fields::ADDR) {
+            out.text(" => ");
+            self.place(out, fields, Place::shown_target(branch));
+        }
+        out.push(b'\n');
+    }
+
+    pub fn instruction(&self, out: &mut Vec<u8>, sample: &InstructionSample, who: Who) {
+        let (style, fields) = (&self.format.instructions, self.format.instructions.fields);
+        self.head(out, style, who, sample.period);
+        if fields.contains(Fields::FLAGS) {
+            out.spaces(FLAGS_WIDTH + 3);
+        }
+        if fields.contains(Fields::ADDR) {
+            out.hex(0, 16);
+        }
+        self.code(out, style, sample.place, &sample.call_chain);
+        self.branch_stack(out, fields, &sample.branch_stack);
+        out.push(b'\n');
+    }
+
+    /// The sampled address, or its call chain.
+    pub fn code(&self, out: &mut Vec<u8>, style: &Style, place: Place, call_chain: &[Place]) {
+        if !style.fields.contains(Fields::IP) {
+            return;
+        }
+        out.push(if style.has_call_chain { b'\n' } else { b' ' });
+        if !style.has_call_chain {
+            return self.place(out, style.fields, place);
+        }
+        for &place in call_chain {
+            out.push(b'\t');
+            self.place(out, style.fields, place);
+            out.push(b'\n');
+        }
+    }
+
+    fn branch_stack(&self, out: &mut Vec<u8>, fields: Fields, branches: &[(Place, Place)]) {
+        let end = |out: &mut Vec<u8>, place: Place| {
+            if fields.contains(Fields::BRSTACK) {
+                out.text("0x");
+                out.hex(place.address, 0);
+            } else {
+                self.symbol(out, Fields::SYMOFF, place);
+            }
+            if fields.contains(Fields::DSO) {
+                out.push(b' ');
+                self.dso(out, place);
+            }
+        };
+        for &(from, to) in branches.iter().filter(|_| fields.intersects(Fields::BRSTACK | Fields::BRSTACKSYM))
+        {
+            out.extend(fields.contains(Fields::BRSTACK).then_some(b' '));
+            end(out, from);
+            out.push(b'/');
+            end(out, to);
+            out.text("/-/-/-/0//- ");
+        }
+    }
+
+    /// perf's line for a decoding error, with its codes for Intel PT.
+    pub fn error(&self, out: &mut Vec<u8>, happening: &Happening, Gap { cause, address, offset, .. }: Gap) {
+        let code = match cause {
+            Cause::BadPacket | Cause::NoSync | Cause::MissingAddress => 3,
+            Cause::NoImage => 5,
+            Cause::WrongCode => 6,
+            Cause::Overflow => 7,
+            Cause::Truncated => 8,
+            _ => 9,
+        };
+        let Thread { pid, tid, .. } = happening.thread;
+        let time = match happening.time {
+            Some(time @ 1..) => format!("{}.{:09}", time / NANOS_PER_SECOND, time % NANOS_PER_SECOND),
+            _ => "0".into(),
+        };
+        let ip = if address == 0 { "0".into() } else { format!("{address:#x}") };
+        let cpu = cpu_number(happening.cpu);
+        let _ = write!(
+            out,
+            " instruction trace error type 1 time {time} cpu {cpu} pid {pid} tid {tid} ip {ip} code {code}: {cause}"
+        );
+        if code == 3 && !self.format.is_pt {
+            let _ = write!(out, " at offset {offset:#x}");
+        }
+        out.push(b'\n');
+    }
+
+    pub fn place(&self, out: &mut Vec<u8>, fields: Fields, place: Place) {
+        out.hex(place.address, 16);
+        if fields.contains(Fields::SYM) {
+            out.push(b' ');
+            self.symbol(out, fields, place);
+        }
+        if fields.contains(Fields::DSO) {
+            out.push(b' ');
+            self.dso(out, place);
+        }
+    }
+
+    fn symbol(&self, out: &mut Vec<u8>, fields: Fields, place: Place) {
+        let Some(symbol) = place.symbol(self.system) else { return out.text("[unknown]") };
+        out.text(symbol.name);
+        if fields.contains(Fields::SYMOFF) {
+            out.text("+0x");
+            out.hex(place.address.wrapping_sub(symbol.start), 0);
+        }
+    }
+
+    fn dso(&self, out: &mut Vec<u8>, place: Place) {
+        let name = place.region.map_or("[unknown]", |region| self.system.dso(region).name());
+        out.push(b'(');
+        match self.format.dso_width {
+            Some(width) => out.left(&name[..name.floor_char_boundary(width - 1)], width),
+            None => out.text(name),
+        }
+        out.push(b')');
+    }
+}
+
+impl Format {
+    /// The seconds of `time`, and the fraction that is shown.
+    #[inline]
+    pub fn split_time(&self, time: u64) -> (u64, u32) {
+        let fraction = (time % NANOS_PER_SECOND) as u32;
+        (time / NANOS_PER_SECOND, if self.nanoseconds { fraction } else { fraction / 1000 })
+    }
+}
+
+fn cpu_number(cpu: Option<Cpu>) -> i32 {
+    cpu.map_or(-1, |cpu| cpu.0 as i32)
+}
+
+fn flags(out: &mut Vec<u8>, branch: &Branch) {
+    let name = match branch.kind {
+        Kind::Jump | Kind::Fallthrough if branch.flags.contains(Flags::CONDITIONAL) => "jcc",
+        Kind::Jump | Kind::Fallthrough => "jmp",
+        Kind::Call => "call",
+        Kind::Return => "return",
+        Kind::SystemCall => "syscall",
+        Kind::SystemReturn => "sysret",
+        Kind::Trap => "int",
+        Kind::Interrupt => "hw int",
+        Kind::ExceptionReturn => "iret",
+        Kind::Begin | Kind::Glimpse => "tr strt jmp",
+    };
+    let edge = if branch.ends_trace() { "tr end  " } else { "" };
+    out.text("  ");
+    out.text(edge);
+    out.left(name, FLAGS_WIDTH - edge.len());
+    out.push(b' ');
+}

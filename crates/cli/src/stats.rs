@@ -1,0 +1,138 @@
+//! `etmdecode stats`.
+
+use std::collections::BTreeMap;
+use std::io::{BufWriter, Write};
+
+use anyhow::Result;
+use decoder::Cause;
+use serde::Serialize;
+use synth::{Counts, Session, Summary};
+
+use crate::args::{FilterArgs, Input};
+use crate::{diagnosis, output};
+
+/// Decode everything, and count instructions, branches, gaps and errors
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  etmdecode stats -i perf.data
+  etmdecode stats --json | jq .instructions")]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    input: Input,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+#[derive(Serialize)]
+struct Stats<'a> {
+    #[serde(flatten)]
+    total: Figures,
+    sources: Vec<SourceStats<'a>>,
+    missing_binaries: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct SourceStats<'a> {
+    name: &'a str,
+    cpu: Option<u32>,
+    trace_id: Option<u8>,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+#[derive(Serialize)]
+struct Figures {
+    trace_bytes: u64,
+    instructions: u64,
+    branches: u64,
+    cycles: u64,
+    gaps: BTreeMap<&'static str, u64>,
+    errors: BTreeMap<&'static str, u64>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let session =
+        args.input.open_trace(synth::Options { filter: args.filter.filter(), ..args.input.options() })?;
+    let (counts, summary) = session.count()?;
+    let stats = Stats::new(&session, &counts, &summary);
+    let mut out = BufWriter::new(output::stdout()?);
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&stats)?)?;
+    } else {
+        stats.print(&mut out)?;
+    }
+    out.flush()?;
+    diagnosis::conclude(&session, &summary)
+}
+
+impl<'a> Stats<'a> {
+    fn new(session: &'a Session, counts: &[Counts], summary: &Summary) -> Self {
+        let each = session.capture().sources.iter().zip(counts).zip(&summary.sources);
+        let sources =
+            each.filter(|(_, decoded)| decoded.bytes > 0).map(|((source, &counts), decoded)| SourceStats {
+                name: &source.name,
+                cpu: source.cpu.map(|cpu| cpu.0),
+                trace_id: source.trace_id.map(|id| id.0),
+                figures: Figures::new(decoded.bytes, counts, &decoded.gaps),
+            });
+        let bytes = summary.sources.iter().map(|source| source.bytes).sum();
+        let missing = summary.problems(session.system()).into_iter().filter(|problem| problem.lacks_code());
+        Self {
+            total: Figures::new(bytes, counts.iter().copied().sum(), &summary.gaps()),
+            sources: sources.collect(),
+            missing_binaries: missing.map(|problem| problem.dso).collect(),
+        }
+    }
+
+    fn print(&self, out: &mut impl Write) -> Result<()> {
+        self.total.print("total", out)?;
+        for source in &self.sources {
+            let id = source.trace_id.map(|id| format!(" (trace ID {id:#x})")).unwrap_or_default();
+            source.figures.print(&format!("{}{id}", image::printable(source.name.as_bytes())), out)?;
+        }
+        if !self.missing_binaries.is_empty() {
+            writeln!(out, "missing binaries")?;
+            self.missing_binaries.iter().try_for_each(|name| writeln!(out, "  {name}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Figures {
+    fn new(
+        trace_bytes: u64,
+        Counts { instructions, branches, cycles }: Counts,
+        gaps: &BTreeMap<Cause, u64>,
+    ) -> Self {
+        let named = |errors| {
+            gaps.iter()
+                .filter(|(cause, _)| cause.is_error() == errors)
+                .map(|(cause, &n)| (cause.name(), n))
+                .collect()
+        };
+        Self { trace_bytes, instructions, branches, cycles, gaps: named(false), errors: named(true) }
+    }
+
+    fn print(&self, title: &str, out: &mut impl Write) -> Result<()> {
+        writeln!(out, "{title}")?;
+        let counts = [
+            ("trace bytes", self.trace_bytes),
+            ("instructions", self.instructions),
+            ("branches", self.branches),
+        ];
+        for (name, count) in counts.into_iter().chain((self.cycles > 0).then_some(("cycles", self.cycles))) {
+            writeln!(out, "  {name:<18}{count:>14}")?;
+        }
+        for (name, causes) in [("gaps", &self.gaps), ("errors", &self.errors)] {
+            writeln!(out, "  {name:<18}{:>14}", causes.values().sum::<u64>())?;
+            causes.iter().try_for_each(|(cause, count)| writeln!(out, "    {cause:<16}{count:>14}"))?;
+        }
+        Ok(())
+    }
+}
