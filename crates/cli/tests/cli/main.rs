@@ -1,0 +1,4 @@
+//! The `etmdecode` command, run as a user runs it.
+
+mod demo;
+mod run;
