@@ -16,7 +16,7 @@ pub mod perf;
 mod sideband;
 mod unit;
 
-pub use bare::{Binary, RawFormat, RawOptions, Register};
+pub use bare::{Binary, RawFormat, RawOptions, Register, parse_number};
 pub use buffer::{Buffer, FrameKind, Framing, Queue, Seam, SourceTable};
 pub use capture::{Arch, Capture, Recorder, Source, ThreadIdIn};
 pub use clock::{Clock, TimeConv};

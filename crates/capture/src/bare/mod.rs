@@ -10,6 +10,7 @@ mod recognise;
 mod snapshot;
 
 pub(crate) use code::add_code;
+pub use ini::parse_number;
 pub use options::{Binary, RawFormat, RawOptions, Register};
 pub(crate) use raw::read_raw;
 pub(crate) use snapshot::{SNAPSHOT_FILE, find_file, read_snapshot};

@@ -9,11 +9,12 @@ use clap::ValueEnum;
 use decoder::Engine;
 use synth::Session;
 
+use super::raw::RawArgs;
 use crate::output::warn;
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// A perf.data file, a `perf record --kcore` or snapshot folder, or - for standard input
+    /// A perf.data file, a `perf record --kcore` or snapshot folder, a raw buffer, or - for standard input
     #[arg(short, long, value_name = "PATH", default_value = "perf.data")]
     pub input: PathBuf,
 
@@ -31,6 +32,9 @@ pub struct Input {
 
     #[command(flatten)]
     binaries: Binaries,
+
+    #[command(flatten)]
+    raw: RawArgs,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -101,7 +105,7 @@ impl Input {
 
     /// Opens the capture, which need not have any trace, and warns of what is wrong with it.
     pub fn open(&self, options: synth::Options) -> Result<Session> {
-        let capture = Capture::open(&self.input)?;
+        let capture = Capture::open_with(&self.input, &self.raw.options())?;
         capture.warnings.iter().for_each(warn);
         Ok(Session::new(capture, options)?)
     }

@@ -3,6 +3,7 @@
 mod filter;
 mod input;
 mod itrace;
+mod raw;
 
 pub use filter::FilterArgs;
 pub use input::Input;
