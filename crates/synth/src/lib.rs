@@ -8,6 +8,7 @@
 //! | [`Session::samples`] | Every branch in order, with its thread, time and depth, and instruction samples |
 //! | [`Session::pairs`] | Every call with its return |
 //! | [`Session::calls`] | The same as they start and end, with a value of yours kept in each frame |
+//! | [`Session::call_graph`] | The distinct paths through the calls, with what ran on each |
 //! | [`Session::profile`] | How often each distinct branch was passed |
 //! | [`Session::count`] | Instructions, branches and cycles |
 //! | [`Session::rounds`] | Batches of samples, to be formatted on all cores at once |
@@ -29,6 +30,7 @@ mod calls;
 mod catalog;
 mod count;
 mod filter;
+mod function;
 mod merge;
 mod piece;
 mod pipeline;
@@ -43,9 +45,10 @@ mod stack;
 mod summary;
 mod time;
 
-pub use calls::{Call, CallSink, Instant, Return};
+pub use calls::{Call, CallGraph, CallPath, CallSink, CallTree, Instant, PathId, Return};
 pub use catalog::PerBranch;
 pub use filter::Filter;
+pub use function::{Function, FunctionId, Functions};
 pub use merge::Happening;
 pub use piece::Span;
 pub use pipeline::{Gate, Ticket};

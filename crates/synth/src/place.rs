@@ -45,6 +45,14 @@ impl Place {
         system.function(self.region?, self.address)
     }
 
+    /// The address that its binary gives it. Failing that, its offset in the file, or the address as it is.
+    pub fn linked(self, system: &System) -> u64 {
+        let within = |region| {
+            system.link_address(region, self.address).or_else(|| system.file_offset(region, self.address))
+        };
+        self.region.and_then(within).unwrap_or(self.address)
+    }
+
     /// Whether it is in a 64-bit kernel, which has the upper half of the address space.
     pub fn is_kernel(self) -> bool {
         self.address >> 63 == 1

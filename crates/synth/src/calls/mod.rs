@@ -6,6 +6,7 @@
 
 mod ancestry;
 mod pairing;
+mod tree;
 
 use std::num::NonZeroU64;
 
@@ -14,6 +15,7 @@ use capture::{Cpu, SourceId};
 use image::Thread;
 use pairing::Pairing;
 use parking_lot::Mutex;
+pub use tree::{CallGraph, CallPath, CallTree, PathId};
 
 use crate::catalog::Weights;
 use crate::merge::{Merged, Merger};
@@ -132,6 +134,21 @@ impl Session {
         each: impl FnMut(&Call, &Return) -> Result<(), E> + Send,
     ) -> Result<Summary, E> {
         self.calls(&mut Pairs { each, outcome: Ok(()) })
+    }
+
+    /// Whether the filter selects the thread, the CPU and the time of any part of a frame.
+    #[inline]
+    pub fn selects_frame(&self, call: &Call, end: &Return) -> bool {
+        let filter = &self.options().filter;
+        // The thread may have slept through all of the chosen time.
+        let spans = |&start: &u64| {
+            (call.at.time..end.at.time).contains(&Some(start))
+                && filter.selects(self.system(), call.thread, call.at.cpu, Some(start))
+        };
+        call.at.is_selected
+            || end.at.is_selected
+            || end.total.instructions > 0
+            || filter.time.as_ref().is_some_and(|time| spans(time.start()))
     }
 
     /// Tells `sink` of every frame.

@@ -1,0 +1,180 @@
+//! The distinct paths through the calls, with what ran on each.
+
+use std::hash::Hash;
+use std::ops::Index;
+
+use image::{CommId, Thread};
+use rustc_hash::FxHashMap;
+
+use super::{Call, CallSink, Return};
+use crate::{Counts, Error, FunctionId, Functions, Result, Session, Summary};
+
+/// The number of a [`CallPath`]. Numbers are dense, and a path's is greater than its parent's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PathId(u32);
+
+impl PathId {
+    /// The position in the [`CallTree`].
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A function with all its callers, or a root that stands for no function.
+#[derive(Clone, Debug, Default)]
+pub struct CallPath {
+    /// The path of its caller, and the function itself. A root has neither.
+    pub step: Option<(PathId, FunctionId)>,
+    /// The paths that it calls, in the order that they were first called.
+    pub children: Vec<PathId>,
+    /// How many frames it had.
+    pub calls: u64,
+    /// What those frames executed themselves.
+    pub own: Counts,
+    /// The same, with all the paths under it.
+    pub total: Counts,
+}
+
+/// Paths through the calls, under any number of roots.
+#[derive(Default)]
+pub struct CallTree {
+    paths: Vec<CallPath>,
+    ids: FxHashMap<(PathId, FunctionId), PathId>,
+}
+
+impl CallTree {
+    /// Adds a root.
+    pub fn add_root(&mut self) -> PathId {
+        self.paths.push(CallPath::default());
+        PathId(self.paths.len() as u32 - 1)
+    }
+
+    /// The path on which `parent` calls `function`, which is added if it is new.
+    #[inline]
+    pub fn child(&mut self, parent: PathId, function: FunctionId) -> PathId {
+        *self.ids.entry((parent, function)).or_insert_with(|| {
+            let id = PathId(self.paths.len() as u32);
+            self.paths.push(CallPath { step: Some((parent, function)), ..CallPath::default() });
+            self.paths[parent.index()].children.push(id);
+            id
+        })
+    }
+
+    /// All the paths, by [`PathId::index`].
+    pub fn all(&self) -> &[CallPath] {
+        &self.paths
+    }
+
+    /// The functions on `path`, innermost first.
+    pub fn functions(&self, path: PathId) -> impl Iterator<Item = FunctionId> {
+        std::iter::successors(self[path].step, |&(parent, _)| self[parent].step).map(|(_, function)| function)
+    }
+}
+
+impl Index<PathId> for CallTree {
+    type Output = CallPath;
+
+    #[inline]
+    fn index(&self, id: PathId) -> &CallPath {
+        &self.paths[id.index()]
+    }
+}
+
+/// What [`Session::call_graph`] gives.
+pub struct CallGraph<'a, K> {
+    /// The functions in the tree.
+    pub functions: Functions<'a>,
+    /// The paths. Those that the filter leaves nothing of are there, with no counts.
+    pub tree: CallTree,
+    /// The root of each group of threads, in the order that they first ran.
+    pub roots: Vec<(K, PathId)>,
+}
+
+impl Session {
+    /// Counts what ran on each path, under a root for each key that `group` gives to threads.
+    ///
+    /// The whole filter applies. Code that it leaves out counts for nothing, but stays on the
+    /// paths of the code that it calls.
+    pub fn call_graph<K: Clone + Eq + Hash + Send>(
+        &self,
+        group: impl FnMut(Thread) -> K + Send,
+    ) -> Result<(CallGraph<'_, K>, Summary)> {
+        let graph = CallGraph {
+            functions: Functions::new(self.system()),
+            tree: CallTree::default(),
+            roots: Vec::new(),
+        };
+        let mut grower = Grower { session: self, graph, group, roots: FxHashMap::default() };
+        let summary = self.calls(&mut grower)?;
+        let mut graph = grower.graph;
+        let is_selected =
+            |function: &crate::Function| self.options().filter.selects_code(self.system(), function.start);
+        let selected: Vec<_> = graph.functions.all().iter().map(is_selected).collect();
+        let paths = &mut graph.tree.paths;
+        for index in (0..paths.len()).rev() {
+            let path = &mut paths[index];
+            let Some((parent, function)) = path.step else { continue };
+            if !selected[function.index()] {
+                (path.calls, path.own) = (0, Counts::default());
+            }
+            path.total += path.own;
+            let total = path.total;
+            paths[parent.index()].total += total;
+        }
+        Ok((graph, summary))
+    }
+}
+
+struct Grower<'a, K, G> {
+    session: &'a Session,
+    graph: CallGraph<'a, K>,
+    group: G,
+    roots: FxHashMap<K, PathId>,
+}
+
+impl<K: Clone + Eq + Hash, G: FnMut(Thread) -> K> Grower<'_, K, G> {
+    fn root(&mut self, thread: Thread) -> PathId {
+        *self.roots.entry((self.group)(thread)).or_insert_with_key(|key| {
+            let root = self.graph.tree.add_root();
+            self.graph.roots.push((key.clone(), root));
+            root
+        })
+    }
+
+    /// The same functions as on `path`, under the root of `thread`.
+    #[cold]
+    fn regroup(&mut self, path: PathId, thread: Thread) -> PathId {
+        let functions: Vec<_> = self.graph.tree.functions(path).collect();
+        let root = self.root(thread);
+        functions.into_iter().rfold(root, |parent, function| self.graph.tree.child(parent, function))
+    }
+}
+
+impl<K: Clone + Eq + Hash + Send, G: FnMut(Thread) -> K + Send> CallSink for Grower<'_, K, G> {
+    /// The path, and the name of the thread that it was found for.
+    type Frame = (PathId, CommId);
+    type Error = Error;
+
+    #[inline]
+    fn enter(&mut self, call: &Call, parent: Option<&mut Self::Frame>) -> Self::Frame {
+        let parent = match parent {
+            None => self.root(call.thread),
+            Some((path, comm)) => {
+                // Threads often name themselves once they run, and the open frames go with the new name.
+                if *comm != call.thread.comm {
+                    (*path, *comm) = (self.regroup(*path, call.thread), call.thread.comm);
+                }
+                *path
+            }
+        };
+        (self.graph.tree.child(parent, self.graph.functions.at(call.function)), call.thread.comm)
+    }
+
+    #[inline]
+    fn leave(&mut self, (path, _): Self::Frame, call: &Call, end: &Return, _: Option<&mut Self::Frame>) {
+        let path = &mut self.graph.tree.paths[path.index()];
+        path.calls += u64::from(self.session.selects_frame(call, end));
+        path.own += end.own;
+    }
+}

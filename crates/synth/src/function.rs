@@ -1,0 +1,97 @@
+//! The identity and the name of the function at a place, worked out once for each.
+
+use std::ops::{Index, Range};
+
+use image::{Dso, System};
+use rustc_hash::FxHashMap;
+
+use crate::Place;
+
+/// The number of a [`Function`]. Numbers are dense, in the order that the functions were met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(u32);
+
+impl FunctionId {
+    /// The position in [`Functions`].
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A function of a binary, which is the same one in every process that maps it.
+#[derive(Clone, Debug)]
+pub struct Function<'a> {
+    /// Its symbol. Failing that, its binary and offset, as in `libc.so.6+0x2a1b0`, or its bare address.
+    pub name: String,
+    /// Whether the name is a symbol.
+    pub has_symbol: bool,
+    /// Its binary.
+    pub dso: Option<&'a Dso>,
+    /// Its addresses as the binary gives them. If its bounds are unknown, this is empty and
+    /// starts at the place asked about.
+    pub bounds: Range<u64>,
+    /// Its start, in the first mapping that it was met in.
+    pub start: Place,
+}
+
+/// The functions that have been asked about.
+pub struct Functions<'a> {
+    system: &'a System,
+    functions: Vec<Function<'a>>,
+    by_place: FxHashMap<Place, FunctionId>,
+    /// By the identity of the binary, and the start within it.
+    by_start: FxHashMap<(Option<usize>, u64), FunctionId>,
+}
+
+impl<'a> Functions<'a> {
+    /// Starts with none.
+    pub fn new(system: &'a System) -> Self {
+        Self { system, functions: Vec::new(), by_place: FxHashMap::default(), by_start: FxHashMap::default() }
+    }
+
+    /// The function that `place` is in. After the first time, this is one hash lookup.
+    #[inline]
+    pub fn at(&mut self, place: Place) -> FunctionId {
+        self.by_place.get(&place).copied().unwrap_or_else(|| self.resolve(place))
+    }
+
+    /// All of them, by [`FunctionId::index`].
+    pub fn all(&self) -> &[Function<'a>] {
+        &self.functions
+    }
+
+    #[cold]
+    fn resolve(&mut self, place: Place) -> FunctionId {
+        let system = self.system;
+        let bounds = place.function(system).unwrap_or(place.address..place.address);
+        let start = Place { address: bounds.start, ..place };
+        let (dso, linked) = (place.region.map(|region| system.dso(region)), start.linked(system));
+        let key = (dso.map(|dso| std::ptr::from_ref(dso).addr()), linked);
+        let id = *self.by_start.entry(key).or_insert(FunctionId(self.functions.len() as u32));
+        if id.index() == self.functions.len() {
+            // A symbol whose size was guessed can reach over stripped functions, which it does not name.
+            let symbol =
+                [start, place].iter().filter_map(|it| it.symbol(system)).find(|it| it.start >= bounds.start);
+            let name = match (symbol, dso) {
+                (Some(symbol), _) => symbol.name.to_owned(),
+                (None, Some(dso)) => format!("{}+{linked:#x}", dso.short_name()),
+                (None, None) if linked == 0 => "[unknown]".to_owned(),
+                (None, None) => format!("{linked:#x}"),
+            };
+            let bounds = linked..linked.saturating_add(bounds.end.wrapping_sub(bounds.start));
+            self.functions.push(Function { name, has_symbol: symbol.is_some(), dso, bounds, start });
+        }
+        self.by_place.insert(place, id);
+        id
+    }
+}
+
+impl<'a> Index<FunctionId> for Functions<'a> {
+    type Output = Function<'a>;
+
+    #[inline]
+    fn index(&self, id: FunctionId) -> &Function<'a> {
+        &self.functions[id.index()]
+    }
+}
