@@ -1,9 +1,13 @@
-//! Standard output and standard error.
+//! Standard output, standard error, and files that appear whole or not at all.
+
+mod file;
 
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+
+pub use file::OutputFile;
 
 /// Standard output, without the line buffering that would search every byte for a newline.
 pub fn stdout() -> io::Result<File> {
