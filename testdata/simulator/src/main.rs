@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 use clap::Parser;
 use simulator::{Arch, Execution, Mode, Qemu, Random, Workload, peers};
 
-/// No encoding fits this many blocks of a real program in a byte.
+/// More blocks than a byte of a real program's trace holds, so that QEMU runs long enough to reach a limit.
 const BLOCKS_PER_BYTE: u64 = 8;
 
 /// Writes perf.data, symfs and truth.txt for a program that runs under qemu-user, or a random one.
@@ -42,6 +42,9 @@ struct Arguments {
     /// How many blocks each of its threads runs.
     #[arg(long, default_value_t = 20_000)]
     blocks: u64,
+    /// Where the program's loader and libraries are [default: /usr/ARCH-linux-gnu for a foreign one].
+    #[arg(long, value_name = "FOLDER")]
+    libraries: Option<PathBuf>,
     /// A folder that stands for / in the recorded paths of the files below it.
     #[arg(long)]
     root: Option<PathBuf>,
@@ -86,6 +89,8 @@ impl Arguments {
         let qemu = Qemu {
             program: program.into(),
             arguments: arguments.into(),
+            environment: std::env::vars_os().collect(),
+            libraries: self.libraries.clone(),
             root: self.root.clone(),
             block_limit,
         };

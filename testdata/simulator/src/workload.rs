@@ -13,7 +13,7 @@ const INSTALLED: &str = "opt/app";
 
 /// One of our programs, and how it is built.
 ///
-/// All but the demo call `landmark` ten times from `main`. None has frame pointers, and all bind lazily.
+/// All but the demo call `landmark` ten times from `main`, have no frame pointers, and bind lazily.
 #[derive(Clone, Copy, Debug)]
 pub struct Workload {
     /// One of [`Workload::NAMES`], or `demo`.
@@ -75,7 +75,7 @@ impl Workload {
         };
         let far = "-Wl,--section-start=.far=0x10000000";
         match self.name {
-            "demo" => build("", "-static -nostdlib -Wl,-z,max-page-size=4096")?,
+            "demo" => build("", "-static -nostdlib -fno-omit-frame-pointer -Wl,-z,max-page-size=4096")?,
             "calls" => build("", far)?,
             "retpolines" => {
                 build("", "-mindirect-branch=thunk -mfunction-return=thunk -fcf-protection=none")?

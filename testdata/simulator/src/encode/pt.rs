@@ -200,6 +200,8 @@ impl Encoder for Pt {
         self.out.extend([0x02, 0x03, BUS_RATIO, 0]);
         if let Some(place) = running {
             self.out.extend([MODE_64_BIT, [0x99, MODE_TSX]].concat());
+            // perf would expand a compressed address here against the last one before the PSB.
+            self.last_ip = None;
             self.ip(FUP, place.address);
         }
         self.out.extend([0x02, 0x23]);

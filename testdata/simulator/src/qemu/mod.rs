@@ -23,6 +23,10 @@ pub struct Qemu {
     pub program: PathBuf,
     /// Its arguments.
     pub arguments: Vec<OsString>,
+    /// Its environment, besides `PATH`.
+    pub environment: Vec<(OsString, OsString)>,
+    /// Where its loader and libraries are looked for first, if not where Debian keeps them for its architecture.
+    pub libraries: Option<PathBuf>,
     /// A folder that stands for `/` in the recorded paths of the files below it.
     pub root: Option<PathBuf>,
     /// Ends the program after about this many blocks. The log takes about 6 bytes for each.
@@ -30,14 +34,16 @@ pub struct Qemu {
 }
 
 impl Qemu {
-    /// Runs the program to its end, with an empty environment and its output discarded.
+    /// Runs the program to its end, with its output discarded.
     ///
     /// The log is kept in a temporary folder, and the mapped files are read again at each replay.
     pub fn run(&self) -> io::Result<(Execution, ExitStatus)> {
         let arch = architecture(&self.program)?;
         let folder = tempfile::tempdir()?;
         build_plugin(folder.path())?;
-        let libraries = if arch.is_host() { "/".into() } else { format!("/usr/{}-linux-gnu", arch.name()) };
+        let debian = if arch.is_host() { "/".into() } else { format!("/usr/{}-linux-gnu", arch.name()) };
+        let libraries = std::path::absolute(self.libraries.clone().unwrap_or(debian.into()))?;
+        let libraries = libraries.display().to_string();
         let (logs, limit) = (folder.path().display(), self.block_limit.unwrap_or(u64::MAX));
         let emulator = format!("qemu-{}", arch.name());
         let mut child = Command::new(&emulator)
@@ -47,6 +53,7 @@ impl Qemu {
             .args(&self.arguments)
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap_or_default())
+            .envs(self.environment.iter().cloned())
             .stdout(Stdio::null())
             .spawn()
             .map_err(|error| {
