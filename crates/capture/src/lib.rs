@@ -14,6 +14,7 @@ mod open;
 mod payload;
 pub mod perf;
 mod sideband;
+pub mod tracepoint;
 mod unit;
 
 pub use bare::{Binary, RawFormat, RawOptions, Register, parse_number};

@@ -29,4 +29,5 @@ pub use metadata::{CoreSightCpu, CoreSightInfo, PtInfo, TraceInfo};
 pub(crate) use reader::{is_perf_data, main_file, read_file};
 pub use sample::{BranchEntry, Sample};
 pub(crate) use store::Store;
+pub(crate) use wire::Cursor;
 pub use writer::{Compression, IdIndexEntry, Writer};
