@@ -2,8 +2,9 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use capture::tracepoint::Tracepoints;
 use capture::{Capture, Source, SourceId};
 use decoder::{BranchTable, Engine};
 use image::System;
@@ -58,6 +59,7 @@ pub struct Session {
     options: Options,
     timing: Timing,
     trace_size: u64,
+    tracepoints: OnceLock<Tracepoints>,
 }
 
 impl Session {
@@ -75,7 +77,15 @@ impl Session {
         if options.filter.time.is_some() && trace_size > 0 && !matches!(timing, Timing::Real(_)) {
             return Err(Error::Timeless("--time"));
         }
-        Ok(Self { capture, system, branches: BranchTable::default(), options, timing, trace_size })
+        Ok(Self {
+            capture,
+            system,
+            branches: BranchTable::default(),
+            options,
+            timing,
+            trace_size,
+            tracepoints: OnceLock::new(),
+        })
     }
 
     /// The capture.
@@ -101,6 +111,11 @@ impl Session {
     /// What times the branches have.
     pub fn timing(&self) -> Timing {
         self.timing
+    }
+
+    /// The formats of the capture's tracepoints.
+    pub fn tracepoints(&self) -> &Tracepoints {
+        self.tracepoints.get_or_init(|| Tracepoints::new(&self.capture))
     }
 
     /// A trace unit.
