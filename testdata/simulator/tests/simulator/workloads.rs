@@ -28,8 +28,11 @@ fn depths(calls: &[&Branch]) -> BTreeSet<u32> {
 }
 
 fn check_every_workload(arch: Arch) {
+    // On ETM, perf can print a thread's last branch on one CPU after its first ones on the next.
+    let options =
+        format!("--per-cpu --interrupts 50000 --cpus {}", if arch == Arch::Aarch64 { 1 } else { 2 });
     for workload in Workload::all(arch).flat_map(Workload::builds) {
-        let (_folder, mut simulation) = simulate(workload, "--per-cpu --cpus 2 --interrupts 50000");
+        let (_folder, mut simulation) = simulate(workload, &options);
         // perf keeps no history of maps for ETM, and loses its way in code that has no image.
         let perf_is_wrong = workload.name == "jit" || arch == Arch::Aarch64 && workload.needs_time();
         if !workload.stripped && (!perf_is_wrong || arch == Arch::Aarch64) {
