@@ -1,6 +1,9 @@
 //! Says what went wrong in decoding, and what to do about it.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
+use capture::TraceId;
 use decoder::Cause;
 use image::Problem;
 use synth::{Session, Summary};
@@ -26,21 +29,7 @@ pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
         };
         warn(format_args!("the trace contradicts the code of {} {}. {remedy}", dso.name(), times(*count)));
     }
-    for (id, bytes) in &summary.strays {
-        let known: Vec<_> = session
-            .capture()
-            .sources
-            .iter()
-            .filter_map(|it| it.trace_id)
-            .map(|id| format!("{:#x}", id.0))
-            .collect();
-        warn(format_args!(
-            "{bytes} bytes under trace ID {:#x} were skipped, as the capture describes no such source (it has {}). \
-             Either the buffer is damaged, or another trace unit shared the sink",
-            id.0,
-            known.join(", ")
-        ));
-    }
+    warn_of_strays(session, &summary.strays);
     let gaps = summary.gaps();
     for (&cause, &count) in &gaps {
         if let Some((what, remedy)) = explain(cause) {
@@ -64,6 +53,25 @@ pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
          filter covers it"
     };
     bail!("nothing could be decoded: {why}")
+}
+
+/// Warns of trace under IDs that no source has.
+pub fn warn_of_strays(session: &Session, strays: &BTreeMap<TraceId, u64>) {
+    for (id, bytes) in strays {
+        let known: Vec<_> = session
+            .capture()
+            .sources
+            .iter()
+            .filter_map(|it| it.trace_id)
+            .map(|id| format!("{:#x}", id.0))
+            .collect();
+        warn(format_args!(
+            "{bytes} bytes under trace ID {:#x} were skipped, as the capture describes no such source (it has {}). \
+             Either the buffer is damaged, or another trace unit shared the sink",
+            id.0,
+            known.join(", ")
+        ));
+    }
 }
 
 /// Warns of binaries that are missing, wrong or stripped.

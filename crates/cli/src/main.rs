@@ -2,6 +2,7 @@
 
 mod args;
 mod diagnosis;
+mod dump;
 mod output;
 mod script;
 mod stats;
@@ -26,12 +27,14 @@ struct Cli {
 enum Command {
     Script(script::Args),
     Stats(stats::Args),
+    Dump(dump::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Script(args) => script::run(args),
         Command::Stats(args) => stats::run(args),
+        Command::Dump(args) => dump::run(args),
     };
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {

@@ -77,6 +77,7 @@ impl Chunk<'_> {
         let clock = self.clock?;
         let ticks = match self.protocol {
             Protocol::Etm4(config) => etm4::first_timestamp(self.bytes, &Features::new(config)),
+            Protocol::Etm3(_) | Protocol::Ptm(_) => opencsd::first_timestamp(self),
             _ => None,
         };
         ticks.map(|ticks| clock.nanos(ticks))

@@ -8,7 +8,7 @@
 use image::RegionId;
 use rustc_hash::FxHashMap;
 
-use crate::isa::{Flow, Instructions, Location};
+use crate::isa::{Flow, Instructions, Location, may_fall_through};
 use crate::{Branch, BranchId, BranchTable, Flags, Isa, Kind, Traced, View};
 
 /// The most nodes with an outcome in one chain: what fits beside the index in a [`Cursor`].
@@ -284,11 +284,7 @@ impl Graph {
                 Flow::Branch { kind, flags, target } => {
                     self.add_node(first, Branch { kind, flags, ..run }, target);
                     if !flags.contains(Flags::CONDITIONAL) {
-                        // Some cores trace a branch to the next instruction as not taken, and a
-                        // Thumb run may have started inside an IT block.
-                        let excused = target.is_some_and(|target| target.address == run.end)
-                            || start.isa == Isa::T32 && run.instructions <= 4;
-                        is_impossible = !excused;
+                        is_impossible = !may_fall_through(&run, instruction.flow);
                         break;
                     }
                 }

@@ -130,22 +130,22 @@ impl Session {
         let (gates, failed) = (Gates::default(), AtomicBool::new(false));
         let summary = Mutex::new(Summary::new(self));
 
-        let next = || -> Result<Option<(Option<(Job, u64)>, u64)>, Error> {
+        let next = || -> Option<(Option<(Job, u64)>, u64)> {
             let mut dispatcher = dispatcher.lock();
             if dispatcher.is_finished || failed.load(Ordering::Relaxed) {
-                return Ok(None);
+                return None;
             }
-            let job = dispatcher.plan.next()?;
+            let job = dispatcher.plan.next();
             dispatcher.is_finished = job.is_none();
             dispatcher.issued += 1;
             dispatcher.bytes += job.as_ref().map_or(0, |(job, _)| job.len() as u64);
             self.report_progress(pass, dispatcher.bytes);
-            Ok(Some((job, dispatcher.issued - 1)))
+            Some((job, dispatcher.issued - 1))
         };
         let work = || -> Result<S, E> {
             let (mut state, mut spare) = (start(), Batch::default());
             let mut decoder = Decoder::new(self.options().engine, self.branches());
-            while let Some((job, number)) = next()? {
+            while let Some((job, number)) = next() {
                 let ticket =
                     Ticket { gates: &gates, number, is_held: false, is_ordered: pass != Pass::Unordered };
                 let horizon = job.as_ref().map_or(u64::MAX, |&(_, horizon)| horizon);

@@ -2,6 +2,7 @@
 
 mod config;
 mod follower;
+mod listing;
 mod packet;
 mod parser;
 mod speculation;
@@ -9,6 +10,7 @@ mod split;
 
 pub(crate) use config::Features;
 use follower::Follower;
+pub(crate) use listing::list;
 use packet::{Malformed, Packet};
 use parser::{Parser, synced};
 use speculation::{Overrun, Speculation};

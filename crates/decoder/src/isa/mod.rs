@@ -6,7 +6,7 @@ mod t32;
 
 use image::RegionId;
 
-use crate::{Flags, Kind};
+use crate::{Branch, Flags, Kind};
 
 /// An instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -183,4 +183,14 @@ pub(crate) fn follows_supervisor_call(code: &dyn Code, region: Option<RegionId>,
     let before =
         Location { address: location.address.wrapping_sub(location.isa.system_call_size()), ..location };
     Instructions::new(code, region, before).next().is_some_and(|it| it.flow == Flow::SupervisorCall)
+}
+
+/// Whether a trace can say that the last instruction of `run`, which has `flow`, was not taken.
+pub(crate) fn may_fall_through(run: &Branch, flow: Flow) -> bool {
+    let Flow::Branch { flags, target, .. } = flow else { return true };
+    // Some cores trace a branch to the next instruction as not taken, and a Thumb run may have
+    // started inside an IT block.
+    flags.contains(Flags::CONDITIONAL)
+        || target.is_some_and(|target| target.address == run.end)
+        || run.isa == Isa::T32 && run.instructions <= 4
 }

@@ -1,76 +1,117 @@
 //! A safe wrapper around an OpenCSD decode tree with one source.
 #![allow(unsafe_code, reason = "OpenCSD is a C++ library")]
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use capture::{CoreProfile, Etm3Config, Protocol};
-use image::Security;
 use opencsd_sys as sys;
 use parking_lot::Mutex;
 
-use crate::{Cause, Context, Flags, Isa, Kind};
+use super::element::{self, Element};
+use crate::{Cause, Location};
 
 /// OpenCSD keeps its trees and its error log in globals that it does not lock.
 static LIBRARY: Mutex<()> = Mutex::new(());
 
-/// What OpenCSD finds in the trace.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Element {
-    /// Instructions ran. `kind` is the last one's, if it is a branch that was taken.
-    Range {
-        start: u64,
-        end: u64,
-        last_size: u8,
-        instructions: u32,
-        isa: Isa,
-        kind: Kind,
-        flags: Flags,
-    },
-    Unreadable(u64),
-    Exception {
-        number: u16,
-        return_address: Option<u64>,
-    },
-    ExceptionReturn,
-    Context(Context),
-    Timestamp(u64),
-    Cycles(u32),
-    Gap(Cause),
+/// The tree has one source, but its decoder must have a valid ID.
+const ID: u32 = 0x10;
+/// How many bytes are decoded before the client is asked whether it has had enough.
+const STEP: usize = 4096;
+
+/// What a client is told of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    Packets,
+    Elements,
+    Both,
 }
 
-/// The other side of OpenCSD's callbacks.
+/// The other side of OpenCSD's callbacks. An `offset` is that of a packet.
 pub(super) trait Client {
-    /// Takes an element from the packet at `offset`.
-    fn element(&mut self, offset: u32, element: Element);
-    fn read(&mut self, address: u64, into: &mut [u8]) -> usize;
+    fn protocol(&self) -> &Protocol;
+
+    /// Takes a packet, before any of the elements that it gives or confirms.
+    fn packet(&mut self, _offset: u32, _packet: Packet) {}
+
+    /// Takes each element, with the means to put it in OpenCSD's words.
+    fn describe(&mut self, _offset: u32, _text: &dyn Fn() -> String) {}
+
+    /// Takes each element that is about instructions.
+    fn element(&mut self, _offset: u32, _element: Element) {}
+
+    fn read(&mut self, _address: u64, _into: &mut [u8]) -> usize {
+        0
+    }
+
+    fn is_done(&self) -> bool {
+        false
+    }
+}
+
+/// A packet that OpenCSD has parsed.
+pub(super) struct Packet<'a> {
+    pub bytes: &'a [u8],
+    protocol: sys::ocsd_trace_protocol_t,
+    /// The structure of that protocol, which lives as long as `bytes`.
+    parsed: *const c_void,
+}
+
+impl Packet<'_> {
+    pub fn text(&self) -> String {
+        // SAFETY: `parsed` is of this protocol, and `into` has `size` bytes.
+        text(|into, size| unsafe { sys::ocsd_pkt_str(self.protocol, self.parsed, into, size) })
+    }
+
+    /// Where it says that execution went, if it is an ETMv3 branch packet.
+    pub fn target(&self) -> Option<Location> {
+        // SAFETY: `parsed` is of this protocol.
+        let packet = (self.protocol == sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_ETMV3)
+            .then(|| unsafe { &*self.parsed.cast::<sys::ocsd_etmv3_pkt>() })?;
+        (packet.type_ == sys::_ocsd_etmv3_pkt_type_ETM3_PKT_BRANCH_ADDRESS)
+            .then(|| Location { address: packet.addr.val, isa: element::isa(packet.curr_isa) })
+    }
+}
+
+/// What `print` writes into a buffer of the size that it is given.
+fn text(print: impl FnOnce(*mut c_char, c_int) -> sys::ocsd_err_t) -> String {
+    let mut buffer = [0u8; 512];
+    print(buffer.as_mut_ptr().cast(), buffer.len() as c_int);
+    CStr::from_bytes_until_nul(&buffer).unwrap_or_default().to_string_lossy().trim_end().to_owned()
 }
 
 /// OpenCSD refused the trace unit's configuration.
 pub(super) struct Unsupported;
 
-/// Decodes all of `bytes`.
-pub(super) fn decode<C: Client>(
-    protocol: &Protocol,
-    bytes: &[u8],
-    client: &mut C,
-) -> Result<(), Unsupported> {
+/// Decodes `bytes`, until they end or the client is done.
+pub(super) fn run<C: Client>(bytes: &[u8], depth: Depth, client: &mut C) -> Result<(), Unsupported> {
     let _library = LIBRARY.lock();
-    let tree = Tree::new(protocol)?;
+    let tree = Tree::new(client.protocol(), depth)?;
     let context = std::ptr::from_mut(client);
     // SAFETY: the tree is live, and is destroyed before `client`'s borrow ends. The callbacks are
-    // instantiated for the type that `context` points to.
+    // instantiated for the type that `context` points to, and have the signatures that OpenCSD expects.
     unsafe {
-        sys::ocsd_dt_set_gen_elem_outfn(tree.0, Some(on_element::<C>), context.cast());
-        let any = sys::_ocsd_mem_space_acc_t_OCSD_MEM_SPACE_ANY;
-        sys::ocsd_dt_add_callback_mem_acc(tree.0, 0, u64::MAX, any, Some(on_read::<C>), context.cast());
+        if depth != Depth::Packets {
+            sys::ocsd_dt_set_gen_elem_outfn(tree.0, Some(on_element::<C>), context.cast());
+            let any = sys::_ocsd_mem_space_acc_t_OCSD_MEM_SPACE_ANY;
+            sys::ocsd_dt_add_callback_mem_acc(tree.0, 0, u64::MAX, any, Some(on_read::<C>), context.cast());
+        }
+        if depth != Depth::Elements {
+            let (role, callback) =
+                (sys::_ocsd_c_api_cb_types_OCSD_C_API_CB_PKT_MON, on_packet::<C> as *mut c_void);
+            sys::ocsd_dt_attach_packet_callback(tree.0, ID as u8, role, callback, context.cast());
+        }
     }
     let mut done = 0;
     while done < bytes.len() {
         let (response, used) = tree.process(sys::_ocsd_datapath_op_t_OCSD_OP_DATA, done, &bytes[done..]);
         done += used.max(1);
+        // SAFETY: OpenCSD is not running, so nothing else uses the pointer.
+        let client = unsafe { &mut *context };
+        if client.is_done() {
+            return Ok(());
+        }
         if response >= sys::_ocsd_datapath_resp_t_OCSD_RESP_FATAL_NOT_INIT {
-            // SAFETY: OpenCSD is not running, so nothing else uses the pointer.
-            unsafe { &mut *context }.element(done as u32, Element::Gap(Cause::BadPacket));
+            client.element(done as u32 - 1, Element::Gap(Cause::BadPacket));
             tree.process(sys::_ocsd_datapath_op_t_OCSD_OP_RESET, done, &[]);
         }
     }
@@ -78,20 +119,20 @@ pub(super) fn decode<C: Client>(
     Ok(())
 }
 
-struct Tree(sys::dcd_tree_handle_t);
+struct Tree(sys::dcd_tree_handle_t, Depth);
 
 impl Tree {
-    fn new(protocol: &Protocol) -> Result<Self, Unsupported> {
-        /// The tree has one source, but its decoder must have a valid ID.
-        const ID: u32 = 0x10;
+    fn new(protocol: &Protocol, depth: Depth) -> Result<Self, Unsupported> {
         let profile = |profile| match profile {
             CoreProfile::Application => sys::_ocsd_core_profile_profile_CortexA,
             CoreProfile::RealTime => sys::_ocsd_core_profile_profile_CortexR,
             CoreProfile::Microcontroller => sys::_ocsd_core_profile_profile_CortexM,
         };
         // SAFETY: takes no pointers.
-        let tree =
-            Self(unsafe { sys::ocsd_create_dcd_tree(sys::_ocsd_dcd_tree_src_t_OCSD_TRC_SRC_SINGLE, 0) });
+        let tree = Self(
+            unsafe { sys::ocsd_create_dcd_tree(sys::_ocsd_dcd_tree_src_t_OCSD_TRC_SRC_SINGLE, 0) },
+            depth,
+        );
         match *protocol {
             Protocol::Etm4(config) => {
                 let arch_ver = match (config.architecture, config.profile) {
@@ -152,7 +193,21 @@ impl Tree {
                     ),
                 }
             }
-            _ => Err(Unsupported),
+            Protocol::Stm { tcsr } => tree.add(
+                sys::OCSD_BUILTIN_DCD_STM,
+                // The most masters and channels that there can be.
+                &sys::ocsd_stm_cfg {
+                    reg_tcsr: tcsr,
+                    reg_feat3r: 0x1_0000,
+                    reg_devid: 0xff,
+                    reg_feat1r: 0,
+                    reg_hwev_mast: 0,
+                    hw_event: sys::_hw_event_feat_HwEvent_Unknown_Disabled,
+                },
+            ),
+            // Its structure holds just this register.
+            Protocol::Itm { tcr } => tree.add(sys::OCSD_BUILTIN_DCD_ITM, &tcr),
+            Protocol::Pt(_) => Err(Unsupported),
         }
     }
 
@@ -161,7 +216,10 @@ impl Tree {
         if self.0.is_null() {
             return Err(Unsupported);
         }
-        let flags = sys::OCSD_CREATE_FLG_FULL_DECODER as i32;
+        let flags = match self.1 {
+            Depth::Packets => sys::OCSD_CREATE_FLG_PACKET_PROC,
+            Depth::Elements | Depth::Both => sys::OCSD_CREATE_FLG_FULL_DECODER,
+        } as i32;
         // SAFETY: the tree is live, `name` is one of OpenCSD's own C strings, and `config` is copied.
         let error = unsafe {
             sys::ocsd_dt_create_decoder(
@@ -182,7 +240,7 @@ impl Tree {
         offset: usize,
         bytes: &[u8],
     ) -> (sys::ocsd_datapath_resp_t, usize) {
-        let (length, mut used) = (bytes.len().min(1 << 30) as u32, 0);
+        let (length, mut used) = (bytes.len().min(STEP) as u32, 0);
         // SAFETY: the tree is live, and reads at most `length` bytes.
         let response = unsafe {
             sys::ocsd_dt_process_data(self.0, operation, offset as u32, length, bytes.as_ptr(), &mut used)
@@ -205,11 +263,37 @@ unsafe extern "C" fn on_read<C: Client>(
     length: u32,
     into: *mut u8,
 ) -> u32 {
-    // SAFETY: `decode` registered a `C`, and OpenCSD passes a buffer of `length` bytes.
+    // SAFETY: `run` registered a `C`, and OpenCSD passes a buffer of `length` bytes.
     let (client, into) = unsafe {
         (&mut *client.cast_mut().cast::<C>(), std::slice::from_raw_parts_mut(into, length as usize))
     };
     client.read(address, into) as u32
+}
+
+unsafe extern "C" fn on_packet<C: Client>(
+    client: *const c_void,
+    operation: sys::ocsd_datapath_op_t,
+    offset: u32,
+    parsed: *const c_void,
+    size: u32,
+    bytes: *const u8,
+) {
+    if operation != sys::_ocsd_datapath_op_t_OCSD_OP_DATA || parsed.is_null() {
+        return;
+    }
+    // SAFETY: `run` registered a `C`.
+    let client = unsafe { &mut *client.cast_mut().cast::<C>() };
+    // SAFETY: OpenCSD passes `size` bytes. An STM packet of one nibble may have none.
+    let bytes =
+        if bytes.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(bytes, size as usize) } };
+    let protocol = match client.protocol() {
+        Protocol::Etm3(_) => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_ETMV3,
+        Protocol::Ptm(_) => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_PTM,
+        Protocol::Stm { .. } => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_STM,
+        Protocol::Itm { .. } => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_ITM,
+        Protocol::Etm4(_) | Protocol::Pt(_) => return,
+    };
+    client.packet(offset, Packet { bytes, protocol, parsed });
 }
 
 unsafe extern "C" fn on_element<C: Client>(
@@ -218,12 +302,14 @@ unsafe extern "C" fn on_element<C: Client>(
     _: u8,
     element: *const sys::ocsd_generic_trace_elem,
 ) -> sys::ocsd_datapath_resp_t {
-    // SAFETY: `decode` registered a `C`, and OpenCSD passes a valid element.
+    // SAFETY: `run` registered a `C`, and OpenCSD passes a valid element.
     let (client, element) = unsafe { (&mut *client.cast_mut().cast::<C>(), &*element) };
+    // SAFETY: the element is valid, and `into` has `size` bytes.
+    client.describe(offset, &|| text(|into, size| unsafe { sys::ocsd_gen_elem_str(element, into, size) }));
     // SAFETY: all members of both unions start with plain integers, and OpenCSD initialises them.
     let (bits, number) =
         unsafe { (element.__bindgen_anon_1.__bindgen_anon_1, element.__bindgen_anon_2.exception_number) };
-    if let Some(element) = convert(element, bits, number) {
+    if let Some(element) = element::convert(element, bits, number) {
         client.element(offset, element);
     }
     // A timestamp's cycles are counted again by the next cycle count.
@@ -231,78 +317,4 @@ unsafe extern "C" fn on_element<C: Client>(
         client.element(offset, Element::Cycles(element.cycle_count));
     }
     sys::_ocsd_datapath_resp_t_OCSD_RESP_CONT
-}
-
-type FlagBits = sys::_ocsd_generic_trace_elem__bindgen_ty_1__bindgen_ty_1;
-
-/// `number` is the element's payload, whose meaning depends on its type.
-fn convert(element: &sys::ocsd_generic_trace_elem, bits: FlagBits, number: u32) -> Option<Element> {
-    Some(match element.elem_type {
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_INSTR_RANGE => range(element, bits, number),
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_ADDR_NACC => Element::Unreadable(element.st_addr),
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_EXCEPTION => Element::Exception {
-            number: number as u16,
-            return_address: (bits.excep_ret_addr() == 1).then_some(element.en_addr),
-        },
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_EXCEPTION_RET => Element::ExceptionReturn,
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_PE_CONTEXT => Element::Context(context(&element.context)),
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_TIMESTAMP => Element::Timestamp(element.timestamp),
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_I_RANGE_NOPATH => Element::Gap(Cause::Elided(number)),
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_ADDR_UNKNOWN => Element::Gap(Cause::MissingAddress),
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_TRACE_ON => Element::Gap(match number {
-            sys::_trace_on_reason_t_TRACE_ON_OVERFLOW => Cause::Overflow,
-            _ => Cause::TraceOff,
-        }),
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_NO_SYNC => Element::Gap(match number {
-            sys::_unsync_info_t_UNSYNC_OVERFLOW => Cause::Overflow,
-            sys::_unsync_info_t_UNSYNC_BAD_PACKET => Cause::BadPacket,
-            sys::_unsync_info_t_UNSYNC_BAD_IMAGE => Cause::WrongCode,
-            _ => Cause::TraceOff,
-        }),
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_MEMTRANS
-            if number == sys::_memtrans_t_OCSD_MEM_TRANS_FAIL =>
-        {
-            Element::Gap(Cause::Rollback)
-        }
-        _ => return None,
-    })
-}
-
-fn range(element: &sys::ocsd_generic_trace_elem, bits: FlagBits, instructions: u32) -> Element {
-    let indirect = element.last_i_type == sys::_ocsd_instr_type_OCSD_INSTR_BR_INDIRECT;
-    let is_branch = indirect || element.last_i_type == sys::_ocsd_instr_type_OCSD_INSTR_BR;
-    let taken = is_branch && bits.last_instr_exec() == 1;
-    let kind = match element.last_i_subtype {
-        _ if !taken => Kind::Fallthrough,
-        sys::_ocsd_instr_subtype_OCSD_S_INSTR_BR_LINK => Kind::Call,
-        sys::_ocsd_instr_subtype_OCSD_S_INSTR_V8_ERET => Kind::ExceptionReturn,
-        sys::_ocsd_instr_subtype_OCSD_S_INSTR_NONE => Kind::Jump,
-        _ => Kind::Return,
-    };
-    let mut flags = Flags::empty();
-    flags.set(Flags::CONDITIONAL, is_branch && bits.last_instr_cond() == 1);
-    flags.set(Flags::INDIRECT, indirect && taken);
-    let isa = match element.isa {
-        sys::_ocsd_isa_ocsd_isa_aarch64 => Isa::A64,
-        sys::_ocsd_isa_ocsd_isa_arm => Isa::A32,
-        _ => Isa::T32,
-    };
-    let (start, end, last_size) = (element.st_addr, element.en_addr, bits.last_instr_sz() as u8);
-    Element::Range { start, end, last_size, instructions, isa, kind, flags }
-}
-
-fn context(context: &sys::ocsd_pe_context) -> Context {
-    let bits = context.__bindgen_anon_1;
-    Context {
-        level: (bits.el_valid() == 1).then_some(context.exception_level as u8),
-        security: Some(match context.security_level {
-            sys::_ocsd_sec_level_ocsd_sec_secure => Security::Secure,
-            sys::_ocsd_sec_level_ocsd_sec_root => Security::Root,
-            sys::_ocsd_sec_level_ocsd_sec_realm => Security::Realm,
-            _ => Security::NonSecure,
-        }),
-        wide: bits.bits64() == 1,
-        context_id: (bits.ctxt_id_valid() == 1).then_some(context.context_id),
-        vmid: (bits.vmid_valid() == 1).then_some(context.vmid),
-    }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
-use capture::{Arch, Capture, Change, Clock, Map, Mode, Moment, Pid, Program};
+use capture::{Arch, Capture, Change, Clock, Comm, Map, Mode, Moment, Pid, Program, Recorder, Tid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::History;
@@ -130,8 +131,31 @@ impl<'a> Replay<'a> {
         Dumps::new(&dumps, &mut self.regions)
     }
 
+    /// A capture that has no threads of its own shows the name of what ran.
+    fn name_bare_threads(&self, tasks: &mut Tasks) {
+        let Capture { recorder, sideband, path, .. } = self.capture;
+        let mapped = sideband.records.first().and_then(|(_, change)| match change {
+            Change::Map(map) => Some(Path::new(&map.path)),
+            _ => None,
+        });
+        let firmware = self.dsos.first().map(|dso| Path::new(&dso.path));
+        let (file, tids) = match recorder {
+            Recorder::Perf | Recorder::Simpleperf => return,
+            // Its context IDs may be those of Linux, whose thread 0 has a name.
+            Recorder::Snapshot if sideband.programs.is_empty() => {
+                (Path::new("snapshot"), &[Tid::UNKNOWN][..])
+            }
+            _ => (mapped.or(firmware).unwrap_or(path), &[Tid::UNKNOWN, Tid(0)][..]),
+        };
+        let name: String = file.file_stem().unwrap_or_default().to_string_lossy().chars().take(15).collect();
+        for &tid in tids {
+            tasks.comm(Moment(0), &Comm { pid: Pid(tid.0), tid, name: name.clone(), ..Comm::default() });
+        }
+    }
+
     fn tasks(&mut self) -> Tasks {
         let mut tasks = Tasks::new();
+        self.name_bare_threads(&mut tasks);
         let mut jitdumps = self.jitdumps();
         let compilers: FxHashSet<Pid> = jitdumps.keys().map(|&(pid, _)| pid).collect();
         let mut pending = BTreeMap::<Moment, Vec<(ProgramId, Mapping)>>::new();

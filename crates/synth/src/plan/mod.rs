@@ -8,11 +8,13 @@ mod stream;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
+use capture::{SourceId, TraceId};
+use decoder::Chunk;
 pub(crate) use queue::Intake;
 use queue::QueueReader;
 pub(crate) use stream::{Job, Origin, StreamId};
 
-use crate::{Result, Session};
+use crate::Session;
 
 /// The most trace to hold while looking for the earliest job. Only wild timestamps need more.
 const READ_AHEAD: usize = 64 << 20;
@@ -27,6 +29,22 @@ pub(crate) struct Plan<'a> {
     ready_bytes: usize,
     jobs_cut: u64,
     pub intake: Intake,
+}
+
+impl Session {
+    /// Gives `each` the trace without its frames, a chunk at a time, and decodes nothing.
+    ///
+    /// Returns the number of bytes under each trace ID that the capture has no source for.
+    pub fn chunks<E>(
+        &self,
+        mut each: impl FnMut(SourceId, Chunk) -> Result<(), E>,
+    ) -> Result<BTreeMap<TraceId, u64>, E> {
+        let mut plan = Plan::new(self);
+        while let Some((job, _)) = plan.next() {
+            each(job.source, job.chunk(self))?;
+        }
+        Ok(plan.intake.strays)
+    }
 }
 
 impl<'a> Plan<'a> {
@@ -45,12 +63,12 @@ impl<'a> Plan<'a> {
     }
 
     /// The next job, with the start of the one after it, which no later output precedes.
-    pub fn next(&mut self) -> Result<Option<(Job, u64)>> {
-        self.read_ahead()?;
-        let Some((_, job)) = self.ready.pop_first() else { return Ok(None) };
+    pub fn next(&mut self) -> Option<(Job, u64)> {
+        self.read_ahead();
+        let (_, job) = self.ready.pop_first()?;
         self.ready_bytes -= job.len();
-        self.read_ahead()?;
-        Ok(Some((job, self.earliest().unwrap_or(u64::MAX))))
+        self.read_ahead();
+        Some((job, self.earliest().unwrap_or(u64::MAX)))
     }
 
     fn earliest(&self) -> Option<u64> {
@@ -58,13 +76,13 @@ impl<'a> Plan<'a> {
     }
 
     /// Reads until no queue can still produce a job earlier than the earliest that is ready.
-    fn read_ahead(&mut self) -> Result<()> {
+    fn read_ahead(&mut self) {
         let mut jobs = Vec::new();
         while let Some(&Reverse((frontier, index))) = self.frontiers.peek()
             && self.earliest().is_none_or(|start| frontier < start && self.ready_bytes < READ_AHEAD)
         {
             self.frontiers.pop();
-            self.readers[index].read(&mut self.intake, &mut jobs)?;
+            self.readers[index].read(&mut self.intake, &mut jobs);
             for job in jobs.drain(..) {
                 let start = if self.is_timed() { job.start } else { frontier };
                 self.ready_bytes += job.len();
@@ -73,7 +91,6 @@ impl<'a> Plan<'a> {
             }
             self.schedule(index);
         }
-        Ok(())
     }
 
     fn is_timed(&self) -> bool {

@@ -7,7 +7,7 @@ use capture::{Buffer, FrameKind, Framing, Queue, Seam, SourceId, TraceId};
 use decoder::{Cause, Deformatter};
 
 use super::stream::{Job, Origin, Stream, StreamId};
-use crate::{Result, Session};
+use crate::Session;
 
 /// How much of a buffer is read at a time.
 const WINDOW: usize = 64 << 10;
@@ -62,9 +62,11 @@ impl<'a> QueueReader<'a> {
     }
 
     /// Reads one window, and adds the jobs that this completes.
-    pub fn read(&mut self, intake: &mut Intake, jobs: &mut Vec<Job>) -> Result<()> {
-        let Some(buffer) = self.buffer() else { return Ok(()) };
-        let mut unread = self.unread.take().map_or_else(|| buffer.load(), Ok)?;
+    pub fn read(&mut self, intake: &mut Intake, jobs: &mut Vec<Job>) {
+        let Some(buffer) = self.buffer() else { return };
+        let loaded = self.unread.take().or_else(|| buffer.load().ok());
+        let is_lost = loaded.is_none();
+        let mut unread = loaded.unwrap_or_default();
         let (used, barrier) = self.sort(buffer, &unread, intake);
         unread.advance(used);
 
@@ -72,7 +74,7 @@ impl<'a> QueueReader<'a> {
         let next_seam =
             unread.is_empty().then(|| self.buffers.get(1).map_or(Seam::Restart, |next| next.seam));
         let ending = match next_seam {
-            _ if barrier => Some(Cause::Truncated),
+            _ if barrier || is_lost => Some(Cause::Truncated),
             Some(Seam::Lost) => Some(Cause::Truncated),
             Some(Seam::Restart) => Some(Cause::BufferEnd),
             Some(Seam::Contiguous) | None => None,
@@ -84,6 +86,9 @@ impl<'a> QueueReader<'a> {
         for stream in self.streams.values_mut() {
             jobs.extend(std::iter::from_fn(|| stream.cut(session, origin)));
             jobs.extend(ending.and_then(|cause| stream.finish(cause, session, origin)));
+        }
+        if is_lost && jobs.is_empty() {
+            self.report_loss(buffer, intake, jobs);
         }
 
         let floors = self.streams.values().map(|stream| stream.floor);
@@ -97,7 +102,19 @@ impl<'a> QueueReader<'a> {
         } else {
             self.unread = Some(unread);
         }
-        Ok(())
+    }
+
+    /// Makes a gap of a buffer that cannot be loaded, for the sources that can have been in it.
+    fn report_loss(&mut self, buffer: &Buffer, intake: &mut Intake, jobs: &mut Vec<Job>) {
+        if self.streams.is_empty() {
+            let first = match &buffer.framing {
+                Framing::Raw(source) => Some(*source),
+                Framing::Frames { ids, .. } => ids.iter().next().map(|(_, source)| source),
+            };
+            first.into_iter().for_each(|source| self.extend(source, &[], intake));
+        }
+        let (session, origin) = (self.session, Origin::new(buffer, self.queue.tid));
+        jobs.extend(self.streams.values_mut().map(|stream| stream.loss(session, origin)));
     }
 
     /// Gives the start of `unread` to the streams. Returns how much that was, and whether a barrier ended it.

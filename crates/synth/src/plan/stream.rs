@@ -115,6 +115,11 @@ impl Stream {
         Some(job)
     }
 
+    /// Makes a job that only says that trace is missing here.
+    pub fn loss(&mut self, session: &Session, origin: Origin) -> Job {
+        self.job(Vec::new(), Ending::Stop(Cause::Truncated), session, origin)
+    }
+
     fn find_split(&mut self, session: &Session) -> Option<Split> {
         let (engine, protocol) = (session.options().engine, &session.source(self.source).protocol);
         let search = |from: usize, to: usize, timed| {

@@ -1,0 +1,123 @@
+//! `etmdecode dump`.
+
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+
+use anyhow::{Result, bail};
+use capture::{Protocol, Source, TraceId};
+use decoder::Listed;
+use synth::Session;
+
+use crate::args::Input;
+use crate::{diagnosis, output};
+
+/// The most bytes of a packet that are shown.
+const SHOWN_BYTES: usize = 12;
+/// How much of one source is listed before the next gets its turn.
+const TURN: usize = 4 << 20;
+
+/// List the trace's packets by source, or the records of a perf.data file
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  etmdecode dump -i perf.data --id 0x10         The packets under one trace ID
+  etmdecode dump -i perf.data --records         Maps, threads, AUX and the other records
+  etmdecode dump -i swo.bin --reg ITMTCR=0x10009    What firmware wrote to its ITM")]
+pub struct Args {
+    /// List the records of perf.data instead of the packets
+    #[arg(long, conflicts_with_all = ["id", "cpu"])]
+    records: bool,
+
+    /// Only the sources with these trace IDs
+    #[arg(long, value_name = "ID,...", value_delimiter = ',')]
+    id: Vec<TraceId>,
+
+    /// Only the sources of these CPUs
+    #[arg(short = 'C', long, value_name = "CPU,...", value_delimiter = ',')]
+    cpu: Vec<u32>,
+
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Args {
+    fn selects(&self, source: &Source) -> bool {
+        (self.id.is_empty() || source.trace_id.is_some_and(|id| self.id.contains(&id)))
+            && (self.cpu.is_empty() || source.cpu.is_some_and(|cpu| self.cpu.contains(&cpu.0)))
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let session = args.input.open(synth::Options {
+        chunk_size: Some(TURN),
+        timestamps: synth::Timestamps::Ignored,
+        ..args.input.options()
+    })?;
+    let mut out = BufWriter::with_capacity(1 << 16, output::stdout()?);
+    if args.records {
+        records(&session, &mut out)?
+    } else {
+        packets(&session, &args, &mut out)?
+    }
+    Ok(out.flush()?)
+}
+
+fn records(session: &Session, out: &mut impl Write) -> Result<()> {
+    let capture = session.capture();
+    if capture.events.is_empty() {
+        bail!("{} is not perf.data, so it has no records; leave out --records", capture.path.display());
+    }
+    Ok(capture.record_lines().try_for_each(|line| writeln!(out, "{line}"))?)
+}
+
+fn packets(session: &Session, args: &Args, out: &mut impl Write) -> Result<()> {
+    session.capture().require_trace()?;
+    let mut last = None;
+    let strays = session.chunks(|id, chunk| {
+        if !args.selects(session.source(id)) {
+            return Ok(());
+        }
+        if last.replace(id) != Some(id) || chunk.lead_in == 0 {
+            writeln!(out, "# {}", title(session.source(id)))?;
+        }
+        let mut outcome = Ok(());
+        let _ = chunk.list(&mut |listed| {
+            outcome = print(listed, out);
+            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        Ok::<_, anyhow::Error>(outcome?)
+    })?;
+    diagnosis::warn_of_strays(session, &strays);
+    if last.is_none() {
+        let titles: Vec<_> = session.capture().sources.iter().map(title).collect();
+        bail!("there are no packets from the chosen sources. The capture describes: {}", titles.join("; "));
+    }
+    Ok(())
+}
+
+fn title(source: &Source) -> String {
+    let protocol = match source.protocol {
+        Protocol::Etm4(config) if config.devarch.is_some() => "ETE",
+        Protocol::Etm4(_) => "ETMv4",
+        Protocol::Etm3(_) => "ETMv3",
+        Protocol::Ptm(_) => "PTM",
+        Protocol::Stm { .. } => "STM",
+        Protocol::Itm { .. } => "ITM",
+        Protocol::Pt(_) => "PT",
+    };
+    let id = source.trace_id.map(|id| format!(", trace ID {:#x}", id.0)).unwrap_or_default();
+    format!("{}: {protocol}{id}", image::printable(source.name.as_bytes()))
+}
+
+fn print(Listed { offset, bytes, text }: Listed, out: &mut impl Write) -> io::Result<()> {
+    let mut hex = [[b' '; 3]; SHOWN_BYTES];
+    for (slot, byte) in hex.iter_mut().zip(bytes) {
+        [slot[0], slot[1]] = [byte >> 4, byte & 0xf].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+    }
+    if bytes.len() > SHOWN_BYTES {
+        hex[SHOWN_BYTES - 1] = *b".. ";
+    }
+    write!(out, "{offset:#010x}  ")?;
+    out.write_all(hex.as_flattened())?;
+    writeln!(out, " {text}")
+}

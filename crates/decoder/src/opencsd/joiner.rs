@@ -1,0 +1,192 @@
+//! Joins OpenCSD's ranges into branches: it gives a target only as the start of what comes next.
+
+use capture::{CoreProfile, Protocol};
+
+use super::element::Element;
+use super::tree::{self, Client, Depth, Packet, Unsupported};
+use crate::exception::Numbering;
+use crate::isa::{Flow, Instructions, Location, follows_supervisor_call, may_fall_through};
+use crate::recorder::Recorder;
+use crate::{Branch, Cause, Chunk, Context, Ending, Event, Flags, Isa, Kind, Scope};
+
+/// Decodes `chunk`, which must be a whole buffer.
+pub(crate) fn decode(chunk: &Chunk, recorder: &mut Recorder) {
+    let (etm4, profile, depth) = match chunk.protocol {
+        Protocol::Etm4(config) => (true, config.profile, Depth::Elements),
+        Protocol::Ptm(config) => (false, config.profile, Depth::Elements),
+        Protocol::Etm3(config) => (false, config.profile, Depth::Both),
+        _ => return,
+    };
+    let numbering = Numbering { etm4, microcontroller: profile == CoreProfile::Microcontroller };
+    let mut joiner = Joiner { chunk, recorder, numbering, open: None, targets: [None; 2], synced: false };
+    let outcome = tree::run(chunk.bytes, depth, &mut joiner);
+    joiner.recorder.offset = chunk.offset + chunk.bytes.len() as u64;
+    joiner.stop(match (outcome, chunk.ending) {
+        (Err(Unsupported), _) => Cause::BadPacket,
+        _ if !joiner.synced && chunk.bytes.iter().any(|&byte| byte != 0) => Cause::NoSync,
+        (_, Ending::Stop(cause)) => cause,
+        (_, Ending::Handover) => Cause::BufferEnd,
+    });
+}
+
+struct Joiner<'a, 'b> {
+    chunk: &'a Chunk<'a>,
+    recorder: &'a mut Recorder<'b>,
+    numbering: Numbering,
+    /// The run that has not been recorded yet, with the offset of the packet that last added to it.
+    open: Option<(Branch, u32)>,
+    /// What the last two ETMv3 branch packets said, newest first, with their offsets.
+    targets: [Option<(Location, u32)>; 2],
+    synced: bool,
+}
+
+impl Client for Joiner<'_, '_> {
+    fn protocol(&self) -> &Protocol {
+        self.chunk.protocol
+    }
+
+    fn packet(&mut self, offset: u32, packet: Packet) {
+        if let Some(target) = packet.target() {
+            self.targets = [Some((target, offset)), self.targets[0]];
+        }
+    }
+
+    fn element(&mut self, offset: u32, element: Element) {
+        self.recorder.offset = self.chunk.offset + u64::from(offset);
+        self.recorder.owes_branch = self.open.is_some_and(|(run, _)| run.kind != Kind::Fallthrough);
+        self.synced |= !matches!(element, Element::Gap(_));
+        match element {
+            Element::Range { start, end, last_size, instructions, isa, kind, flags, declined } => {
+                let from = end.wrapping_sub(last_size.into());
+                let run = self.reach(Location { address: start, isa });
+                self.recorder.run(Location { address: run.start, isa }, run.region);
+                let instructions = run.instructions.saturating_add(instructions);
+                let run = self.refined(Branch { from, end, instructions, kind, flags, ..run });
+                self.open = Some((run, offset));
+                if declined && !flags.contains(Flags::CONDITIONAL) && !self.may_be_declined(&run) {
+                    self.land(run.next());
+                    self.recorder.report(Cause::WrongCode, from);
+                }
+            }
+            Element::Unreadable(address) => {
+                let location = Location { address, isa: self.open.map_or(Isa::A64, |(run, _)| run.isa) };
+                self.land(location);
+                self.recorder.blind(location, self.recorder.region(address));
+            }
+            Element::Exception { number, return_address } => self.exception(number, return_address, offset),
+            Element::ExceptionReturn => {
+                if let Some((run, _)) =
+                    self.open.as_mut().filter(|(run, _)| run.flags.contains(Flags::INDIRECT))
+                {
+                    run.kind = Kind::ExceptionReturn;
+                }
+            }
+            Element::Context(update) => {
+                let known = self.recorder.context();
+                let (context_id, vmid) = (update.context_id.or(known.context_id), update.vmid.or(known.vmid));
+                let scope = self.recorder.set_context(Context { context_id, vmid, ..update }, || None);
+                self.set_scope(scope);
+            }
+            Element::Timestamp(ticks) => {
+                if let Some(clock) = self.chunk.clock.filter(|_| ticks != 0)
+                    && let Some(scope) = self.recorder.stamp(clock.nanos(ticks))
+                {
+                    self.set_scope(scope);
+                }
+            }
+            Element::Cycles(cycles) => self.recorder.cycles(cycles),
+            // In code that has no image, no target is missed.
+            Element::Gap(Cause::MissingAddress) if !self.recorder.is_running() => {}
+            Element::Gap(cause) => self.stop(cause),
+        }
+    }
+
+    fn read(&mut self, address: u64, into: &mut [u8]) -> usize {
+        let traced = self.recorder.around.traced;
+        self.recorder.region(address).map_or(0, |region| traced.read(region, address, into))
+    }
+}
+
+impl Joiner<'_, '_> {
+    /// Adds what OpenCSD does not tell of a 32-bit branch: its target, and most ways to return.
+    fn refined(&self, run: Branch) -> Branch {
+        if run.isa == Isa::A64 || run.kind == Kind::Fallthrough {
+            return run;
+        }
+        let last = Location { address: run.from, isa: run.isa };
+        match Instructions::new(self.recorder.around.traced, run.region, last).next().map(|it| it.flow) {
+            Some(Flow::Branch { kind, target, .. }) => {
+                Branch { kind, to: target.map_or(0, |it| it.address), ..run }
+            }
+            _ => run,
+        }
+    }
+
+    /// Whether the branch that ends `run` can be passed. OpenCSD loses track of some IT blocks.
+    fn may_be_declined(&self, run: &Branch) -> bool {
+        run.walk(self.recorder.around.traced).last().is_none_or(|last| may_fall_through(run, last.flow))
+    }
+
+    /// The run that `location` continues or starts.
+    fn reach(&mut self, location: Location) -> Branch {
+        let region = self.recorder.region(location.address);
+        let due = match self.open {
+            Some((run, _)) if run.kind != Kind::Fallthrough => run.to,
+            Some((run, _)) if run.next() == location && run.region == region => return run,
+            open => open.map_or(0, |(run, _)| run.end),
+        };
+        self.land(location);
+        if due != 0 && due != location.address {
+            self.recorder.report(Cause::WrongCode, due);
+        }
+        Branch::empty(location.address, region, location.isa)
+    }
+
+    fn land(&mut self, target: Location) {
+        if let Some((run, _)) = self.open.take() {
+            let region = (target.address != 0).then(|| self.recorder.region(target.address)).flatten();
+            self.recorder.push(run.landing(target, region, self.recorder.around.traced));
+        }
+        self.recorder.owes_branch = false;
+    }
+
+    /// What has run so far stays with the thread that ran it.
+    fn set_scope(&mut self, scope: Scope) {
+        if let Some((run, _)) = self.open
+            && run.kind == Kind::Fallthrough
+            && self.recorder.is_change(&scope)
+        {
+            self.land(run.next());
+        }
+        self.recorder.set_scope(scope);
+    }
+
+    fn exception(&mut self, number: u16, return_address: Option<u64>, offset: u32) {
+        let run = match self.open {
+            // A range from the exception's own packet ran up to it, whatever its last instruction is.
+            Some((run, at)) if run.kind == Kind::Fallthrough || at == offset && self.numbering.etm4 => run,
+            Some((branch, at)) => {
+                // ETMv3 has no return address, but the packet before the exception's gave the target.
+                let told = self.targets[1].filter(|&(_, told_at)| told_at >= at).map(|(target, _)| target);
+                let back = Location { address: return_address.unwrap_or(branch.to), isa: branch.isa };
+                let back = told.unwrap_or(back);
+                self.land(back);
+                Branch::empty(back.address, None, back.isa)
+            }
+            None => Branch::empty(return_address.unwrap_or(0), None, Isa::A64),
+        };
+        let after_svc = run.instructions > 0
+            && follows_supervisor_call(self.recorder.around.traced, run.region, run.next());
+        let exception = self.recorder.exception(run, self.numbering.kind(number, after_svc));
+        self.open = exception.map(|branch| (branch, offset));
+        self.recorder.owes_branch = self.open.is_some();
+        self.recorder.event(Event::Exception { number, return_address: return_address.unwrap_or(run.end) });
+    }
+
+    fn stop(&mut self, cause: Cause) {
+        if let Some((run, _)) = self.open {
+            self.land(Location { address: run.to, isa: run.isa });
+        }
+        self.recorder.stop(cause);
+    }
+}
