@@ -1,12 +1,14 @@
 //! Says what went wrong in decoding, and what to do about it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use capture::TraceId;
 use decoder::Cause;
 use image::Problem;
-use synth::{Session, Summary};
+use rustc_hash::FxHashSet;
+use synth::{Place, Session, Summary};
 
 use crate::output::warn;
 
@@ -37,7 +39,7 @@ pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
         }
     }
     if summary.found_instructions {
-        return Ok(());
+        return if session.has_selected() { Ok(()) } else { Err(nothing_selected(session, summary)) };
     }
     let why = if gaps.contains_key(&Cause::NoImage) {
         "none of the traced code was found. Supply the binaries with --symfs DIR or --search DIR, the kernel with \
@@ -72,6 +74,48 @@ pub fn warn_of_strays(session: &Session, strays: &BTreeMap<TraceId, u64>) {
             known.join(", ")
         ));
     }
+}
+
+/// The error for a filter that matches nothing, which lists what the trace and the samples have.
+pub fn nothing_selected(session: &Session, summary: &Summary) -> anyhow::Error {
+    let (system, filter) = (session.system(), &session.options().filter);
+    let traced =
+        session.capture().sources.iter().zip(&summary.sources).filter(|(_, decoded)| decoded.bytes > 0);
+    let mut cpus: BTreeSet<_> = traced.filter_map(|(source, _)| source.cpu).collect();
+    let mut places: FxHashSet<_> = session.branches().since(0).map(Place::source).collect();
+    let (mut threads, mut times) = (summary.threads.clone(), summary.times);
+    for sample in session.ordinary_samples() {
+        threads.insert(sample.thread);
+        places.insert(sample.place);
+        cpus.extend(sample.record.cpu);
+        if let Some(time) = sample.record.time {
+            times = Some(times.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
+        }
+    }
+    let threads: BTreeSet<_> = threads.iter().map(|it| (it.pid, it.tid, system.comm(it.comm))).collect();
+    let dsos: BTreeSet<_> =
+        places.iter().filter_map(|place| Some(system.dso(place.region?).name())).collect();
+    let mut lines = vec![
+        list("threads (name pid/tid)", threads.iter().map(|(pid, tid, name)| format!("{name} {pid}/{tid}"))),
+        list("CPUs", cpus.iter()),
+        list("binaries", dsos.iter()),
+    ];
+    if !filter.symbols.is_empty() {
+        let names: BTreeSet<_> = places.iter().filter_map(|place| Some(place.symbol(system)?.name)).collect();
+        let mut names = Vec::from_iter(names);
+        names.sort_by_key(|name| !filter.symbols.iter().any(|wanted| name.contains(wanted.as_str())));
+        lines.push(list("symbols", names.iter()));
+    }
+    let seconds = |time: u64| format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000);
+    lines.extend(times.map(|(first, last)| format!("\n  time: {},{}", seconds(first), seconds(last))));
+    anyhow!("nothing matches the filters. The capture has{}", lines.concat())
+}
+
+fn list(title: &str, items: impl ExactSizeIterator<Item: Display>) -> String {
+    const SHOWN: usize = 40;
+    let more = items.len().checked_sub(SHOWN + 1).map(|more| format!("and {} more", more + 1));
+    let items: Vec<_> = items.take(SHOWN).map(|item| item.to_string()).chain(more).collect();
+    if items.is_empty() { String::new() } else { format!("\n  {title}: {}", items.join(", ")) }
 }
 
 /// Warns of binaries that are missing, wrong or stripped.

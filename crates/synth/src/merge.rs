@@ -114,8 +114,11 @@ impl<'a> Merger<'a> {
     fn take(&mut self, index: usize, time: u64, rival: u64, limit: u64) -> Option<Merged> {
         let (lane, filter) = (&mut self.lanes[index], &self.session.options().filter);
         let piece = lane.pieces.front()?;
-        let is_selected =
-            |thread| filter.selects(self.session.system(), thread, piece.cpu, piece.timing.shown(time));
+        let complete_from = self.session.tail().complete_from;
+        let is_selected = |thread| {
+            time >= complete_from
+                && filter.selects(self.session.system(), thread, piece.cpu, piece.timing.shown(time))
+        };
         if let Some(at) = piece.batch.events.get(lane.event).filter(|at| lane.is_at(at.position)) {
             lane.event += 1;
             return match at.value.event {
@@ -142,7 +145,8 @@ impl<'a> Merger<'a> {
                 true => (rival - rival % self.resolution).saturating_add(self.resolution.get() - 1),
                 false => rival,
             };
-            let last = rival.min(limit).min(filter.same_until(time));
+            let complete = if time < complete_from { complete_from - 1 } else { u64::MAX };
+            let last = rival.min(limit).min(complete).min(filter.same_until(time));
             end = start + 1 + leading(&piece.times[start + 1..end], |&time| time <= last);
             lane.now = piece.times[end - 1];
         }
@@ -150,6 +154,9 @@ impl<'a> Merger<'a> {
         (lane.position, lane.turn) = (end, turns.end);
         self.held -= end - start;
         let (thread, is_selected) = (lane.thread, is_selected(lane.thread));
+        if is_selected {
+            self.session.note_selected();
+        }
         Some(Merged::Span(Span { piece: piece.clone(), range: start..end, turns, thread, is_selected }))
     }
 }

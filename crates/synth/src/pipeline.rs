@@ -176,6 +176,10 @@ impl Session {
     fn decode(&self, job: &Job, decoder: &mut Decoder, spare: Batch) -> Decoded {
         let chunk = job.chunk(self);
         let mut batch = decoder.decode(&chunk, &Viewpoint::new(self, job.source, job.origin), spare);
+        if chunk.offset == 0 && !self.tail().is_whole() {
+            // Its sync point may be in the part that was left out.
+            batch.events.retain(|at| !matches!(at.value.event, Event::Gap(Gap { cause: Cause::NoSync, .. })));
+        }
         if job.follows_loss {
             let event =
                 Event::Gap(Gap { cause: Cause::Truncated, offset: chunk.offset, address: 0, region: None });

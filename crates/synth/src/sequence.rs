@@ -13,7 +13,9 @@ use crate::piece::Piece;
 use crate::pipeline::{Gate, Pass, Ticket};
 use crate::sampler::Sampler;
 use crate::stack::{Roles, Stacks, ThreadStack};
-use crate::{Error, InstructionSample, Period, Result, Sampling, Session, Span, Summary, Timing};
+use crate::{
+    Error, InstructionSample, OrdinarySample, Period, Result, Sampling, Session, Span, Summary, Timing,
+};
 
 /// A round is handed on once it has this many items, even if its job has more.
 const ROUND_LIMIT: usize = 1 << 16;
@@ -56,8 +58,8 @@ pub enum Item<'a> {
     Happening(Happening),
     /// A sampled instruction.
     Instruction(Box<InstructionSample>),
-    /// A sample that the kernel recorded. The filter has not been applied to it.
-    Sample(Moment, Box<capture::Sample<'a>>),
+    /// A sample that the kernel recorded.
+    Sample(Box<OrdinarySample<'a>>),
     /// A record of the sideband. The filter has not been applied to it.
     Change(Moment, &'a Change),
 }
@@ -123,13 +125,17 @@ impl Session {
 impl<'a> Sequencer<'a> {
     fn new(session: &'a Session, request: Request) -> Self {
         let capture = session.capture();
-        let samples = request.samples.then(|| capture.samples()).into_iter().flatten();
-        let mut samples = samples.map(|(at, sample)| (at, Item::Sample(at, Box::new(sample)))).peekable();
+        let samples = request.samples.then(|| session.ordinary_samples()).into_iter().flatten();
+        let samples = samples.filter(|sample| sample.is_selected);
+        let mut samples = samples.map(|sample| (sample.moment, Item::Sample(Box::new(sample)))).peekable();
         let changes = if request.changes { capture.sideband.records.as_slice() } else { &[] };
         let mut changes = changes.iter().map(|(at, change)| (*at, Item::Change(*at, change))).peekable();
         let recorded = std::iter::from_fn(move || {
             let sampled = samples.peek().map_or(Moment::END, |&(at, _)| at);
             changes.next_if(|&(at, _)| at <= sampled).or_else(|| samples.next())
+        });
+        let recorded = recorded.skip_while(|(at, _)| {
+            at.0 < session.tail().complete_from && matches!(session.timing(), Timing::Real(_))
         });
         Self {
             session,

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use capture::tracepoint::Tracepoints;
@@ -10,7 +11,11 @@ use decoder::{BranchTable, Engine};
 use image::System;
 
 use crate::pipeline::Pass;
-use crate::{Filter, Timestamps, Timing};
+use crate::plan::Tail;
+use crate::{Filter, Place, Timestamps, Timing};
+
+/// More threads than this only wait for each other.
+const THREAD_LIMIT: usize = 256;
 
 /// The result of decoding.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -59,6 +64,9 @@ pub struct Session {
     options: Options,
     timing: Timing,
     trace_size: u64,
+    tail: Tail,
+    /// Whether the filter has selected any thread on any CPU at any time.
+    has_selected: AtomicBool,
     tracepoints: OnceLock<Tracepoints>,
 }
 
@@ -84,6 +92,8 @@ impl Session {
             options,
             timing,
             trace_size,
+            tail: Tail::default(),
+            has_selected: AtomicBool::new(false),
             tracepoints: OnceLock::new(),
         })
     }
@@ -123,6 +133,30 @@ impl Session {
         &self.capture.sources[id.0 as usize]
     }
 
+    /// From now on decodes only about the last `bytes` of the trace, which start as if after a loss.
+    /// Returns whether that is all of it.
+    pub fn keep_last(&mut self, bytes: u64) -> bool {
+        self.tail = Tail::new(self, bytes);
+        self.tail.is_whole()
+    }
+
+    /// Whether the filter has selected anything that was decoded so far.
+    pub fn has_selected(&self) -> bool {
+        let mut sources = self.branches.since(0).map(Place::source);
+        (self.options.filter == Filter::default() || self.has_selected.load(Ordering::Relaxed))
+            && sources.any(|place| self.options.filter.selects_code(&self.system, place))
+    }
+
+    pub(crate) fn note_selected(&self) {
+        if !self.has_selected.load(Ordering::Relaxed) {
+            self.has_selected.store(true, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn tail(&self) -> &Tail {
+        &self.tail
+    }
+
     /// Small chunks keep a thread's output in its cache; large ones make taking turns cheap.
     pub(crate) fn chunk_size(&self) -> usize {
         self.options.chunk_size.unwrap_or_else(|| (self.trace_size / 256).clamp(12 << 10, 28 << 10) as usize)
@@ -135,7 +169,7 @@ impl Session {
         if chunks < 2 {
             1
         } else {
-            self.options.threads.or_else(cores).map_or(1, NonZeroUsize::get).min(chunks)
+            self.options.threads.or_else(cores).map_or(1, NonZeroUsize::get).min(chunks).min(THREAD_LIMIT)
         }
     }
 

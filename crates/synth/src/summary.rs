@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::Sum;
 use std::ops::AddAssign;
 
-use capture::TraceId;
+use capture::{Tid, TraceId};
 use decoder::{BranchTable, Cause, Event};
-use image::{Problem, RegionId, System};
+use image::{Problem, RegionId, System, Thread};
+use rustc_hash::FxHashSet;
 
 use crate::Session;
 use crate::pipeline::Decoded;
@@ -51,6 +52,10 @@ pub struct Summary {
     pub unreadable: BTreeSet<RegionId>,
     /// How often the trace contradicted the code, by mapping.
     pub contradictions: BTreeMap<RegionId, u64>,
+    /// The threads that were traced, once for each name and set of maps that they had.
+    pub threads: FxHashSet<Thread>,
+    /// The first and last timestamps.
+    pub times: Option<(u64, u64)>,
     /// Whether any instruction could be followed.
     pub found_instructions: bool,
 }
@@ -98,7 +103,17 @@ impl Summary {
         source.bytes += bytes as u64;
         self.found_instructions =
             self.found_instructions || batch.branches.iter().any(|&id| table[id].instructions > 0);
-        for at in &batch.events {
+        if let (Some(first), Some(last)) = (batch.stamps.first(), batch.stamps.last()) {
+            let (start, end) = self.times.unwrap_or((u64::MAX, 0));
+            self.times = Some((start.min(first.value), end.max(last.value)));
+        }
+        for (index, at) in batch.events.iter().enumerate() {
+            // The first names whoever was taken to be running before the trace could say.
+            if let Event::Thread(thread) = at.value.event
+                && (index > 0 || thread.tid != Tid::UNKNOWN)
+            {
+                self.threads.insert(thread);
+            }
             let Event::Gap(gap) = at.value.event else { continue };
             let cause = if let Cause::Elided(_) = gap.cause { Cause::Elided(0) } else { gap.cause };
             *source.gaps.entry(cause).or_default() += 1;

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::ops::Range;
 
 use capture::Cpu;
-use decoder::{Branch, Cause, Flags, Gap, Kind};
+use decoder::{Branch, Cause, Flags, Gap, Isa, Kind};
 use image::{System, Thread};
-use synth::{Happening, InstructionSample, Place};
+use synth::{Happening, Place, Session};
 
 use super::fields::Fields;
 use super::format::{Format, Style};
@@ -25,11 +25,20 @@ pub struct Who {
 
 #[derive(Clone, Copy)]
 pub struct Columns<'a> {
-    pub system: &'a System,
+    pub session: &'a Session,
     pub format: &'a Format,
 }
 
-impl Columns<'_> {
+impl<'a> Columns<'a> {
+    pub fn system(&self) -> &'a System {
+        self.session.system()
+    }
+
+    /// Whether the filter selects the code at `place`.
+    pub fn selects(&self, place: Place) -> bool {
+        self.session.options().filter.selects_code(self.system(), place)
+    }
+
     /// Everything up to the event's name. Returns where the time's fraction of a second is.
     pub fn head(&self, out: &mut Vec<u8>, style: &Style, who: Who, period: u64) -> Range<usize> {
         let fraction = self.origin(out, style, who);
@@ -48,7 +57,7 @@ impl Columns<'_> {
         let has = |field| style.fields.contains(field);
         if has(Fields::COMM) {
             out.right(
-                self.system.comm(thread.comm),
+                self.system().comm(thread.comm),
                 if style.has_call_chain && has(Fields::IP) { 0 } else { 16 },
             );
             out.push(b' ');
@@ -99,7 +108,7 @@ impl Columns<'_> {
             _ if branch.ends_trace() => Place::source(branch),
             _ => return,
         };
-        match place.symbol(self.system) {
+        match place.symbol(self.system()) {
             Some(symbol) => out.text(symbol.name),
             None if place.address != 0 => out.hex(place.address, 16),
             None => {}
@@ -117,21 +126,38 @@ impl Columns<'_> {
             out.text(" => ");
             self.place(out, fields, Place::shown_target(branch));
         }
+        if fields.contains(Fields::SRCLINE) {
+            self.source_line(out, Place::source(branch));
+        }
+        self.machine_code(out, fields, Place::source(branch), branch.isa);
         out.push(b'\n');
     }
 
-    pub fn instruction(&self, out: &mut Vec<u8>, sample: &InstructionSample, who: Who) {
-        let (style, fields) = (&self.format.instructions, self.format.instructions.fields);
-        self.head(out, style, who, sample.period);
-        if fields.contains(Fields::FLAGS) {
-            out.spaces(FLAGS_WIDTH + 3);
-        }
-        if fields.contains(Fields::ADDR) {
+    /// All but the head of an instruction's line.
+    pub fn instruction(
+        &self,
+        out: &mut Vec<u8>,
+        place: Place,
+        isa: Isa,
+        call_chain: &[Place],
+        branches: &[(Place, Place)],
+    ) {
+        let style = &self.format.instructions;
+        self.no_flags(out, style);
+        if style.fields.contains(Fields::ADDR) {
             out.hex(0, 16);
         }
-        self.code(out, style, sample.place, &sample.call_chain);
-        self.branch_stack(out, fields, &sample.branch_stack);
+        self.code(out, style, place, call_chain);
+        self.branch_stack(out, style.fields, branches);
+        self.machine_code(out, style.fields, place, isa);
         out.push(b'\n');
+    }
+
+    /// The flags of what is no branch.
+    pub fn no_flags(&self, out: &mut Vec<u8>, style: &Style) {
+        if style.fields.contains(Fields::FLAGS) {
+            out.spaces(FLAGS_WIDTH + 3);
+        }
     }
 
     /// The sampled address, or its call chain.
@@ -139,24 +165,53 @@ impl Columns<'_> {
         if !style.fields.contains(Fields::IP) {
             return;
         }
-        out.push(if style.has_call_chain { b'\n' } else { b' ' });
-        if !style.has_call_chain {
-            return self.place(out, style.fields, place);
-        }
-        for &place in call_chain {
-            out.push(b'\t');
-            self.place(out, style.fields, place);
+        if style.has_call_chain {
             out.push(b'\n');
+            return call_chain.iter().for_each(|&place| self.frames(out, style.fields, place));
+        }
+        out.push(b' ');
+        self.place(out, style.fields, place);
+        if style.fields.contains(Fields::SRCLINE) {
+            self.source_line(out, place);
         }
     }
 
-    fn branch_stack(&self, out: &mut Vec<u8>, fields: Fields, branches: &[(Place, Place)]) {
+    /// The lines of one address in a call chain: the functions inlined there, and then the one that they are in.
+    fn frames(&self, out: &mut Vec<u8>, fields: Fields, place: Place) {
+        let wanted = place.region.filter(|_| self.format.inlines);
+        let lines =
+            wanted.map(|region| self.system().source_lines(region, place.address)).unwrap_or_default();
+        let (outermost, inlined) =
+            lines.split_last().map_or((None, [].as_slice()), |(last, rest)| (Some(last), rest));
+        for line in inlined {
+            out.push(b'\t');
+            out.hex(place.address, 16);
+            if fields.contains(Fields::SYM) {
+                out.push(b' ');
+                self.symbol(out, fields, place, line.function.as_deref());
+            }
+            if fields.contains(Fields::SRCLINE) {
+                self.file_and_line(out, line);
+            }
+            out.text(" (inlined)\n");
+        }
+        out.push(b'\t');
+        self.place(out, fields, place);
+        match outermost {
+            _ if !fields.contains(Fields::SRCLINE) => {}
+            Some(line) => self.file_and_line(out, line),
+            None => self.source_line(out, place),
+        }
+        out.push(b'\n');
+    }
+
+    pub fn branch_stack(&self, out: &mut Vec<u8>, fields: Fields, branches: &[(Place, Place)]) {
         let end = |out: &mut Vec<u8>, place: Place| {
             if fields.contains(Fields::BRSTACK) {
                 out.text("0x");
                 out.hex(place.address, 0);
             } else {
-                self.symbol(out, Fields::SYMOFF, place);
+                self.symbol(out, Fields::SYMOFF, place, None);
             }
             if fields.contains(Fields::DSO) {
                 out.push(b' ');
@@ -204,7 +259,7 @@ impl Columns<'_> {
         out.hex(place.address, 16);
         if fields.contains(Fields::SYM) {
             out.push(b' ');
-            self.symbol(out, fields, place);
+            self.symbol(out, fields, place, None);
         }
         if fields.contains(Fields::DSO) {
             out.push(b' ');
@@ -212,9 +267,10 @@ impl Columns<'_> {
         }
     }
 
-    fn symbol(&self, out: &mut Vec<u8>, fields: Fields, place: Place) {
-        let Some(symbol) = place.symbol(self.system) else { return out.text("[unknown]") };
-        out.text(symbol.name);
+    /// The symbol at `place`, under the name of an `inlined` function if there is one.
+    fn symbol(&self, out: &mut Vec<u8>, fields: Fields, place: Place, inlined: Option<&str>) {
+        let Some(symbol) = place.symbol(self.system()) else { return out.text("[unknown]") };
+        out.text(inlined.unwrap_or(symbol.name));
         if fields.contains(Fields::SYMOFF) {
             out.text("+0x");
             out.hex(place.address.wrapping_sub(symbol.start), 0);
@@ -222,7 +278,7 @@ impl Columns<'_> {
     }
 
     fn dso(&self, out: &mut Vec<u8>, place: Place) {
-        let name = place.region.map_or("[unknown]", |region| self.system.dso(region).name());
+        let name = place.region.map_or("[unknown]", |region| self.system().dso(region).name());
         out.push(b'(');
         match self.format.dso_width {
             Some(width) => out.left(&name[..name.floor_char_boundary(width - 1)], width),

@@ -34,6 +34,11 @@ bitflags::bitflags! {
     }
 }
 
+impl Fields {
+    /// The fields that name an address.
+    pub const CODE: Self = Self::IP.union(Self::SYM).union(Self::SYMOFF).union(Self::DSO);
+}
+
 /// The fields of perf's that mean nothing here.
 const UNSUPPORTED: [&str; 23] = [
     "dsoff",
@@ -84,11 +89,10 @@ impl LineType {
 
     fn defaults(self) -> Fields {
         let head = Fields::COMM | Fields::TID | Fields::CPU | Fields::TIME | Fields::EVENT;
-        let code = Fields::IP | Fields::SYM | Fields::SYMOFF | Fields::DSO;
         match self {
-            Self::Hardware | Self::Software | Self::Raw => head | code | Fields::PERIOD,
+            Self::Hardware | Self::Software | Self::Raw => head | Fields::CODE | Fields::PERIOD,
             Self::Tracepoint => head | Fields::TRACE,
-            Self::Synthesized => head | code | Fields::SYNTH,
+            Self::Synthesized => head | Fields::CODE | Fields::SYNTH,
         }
     }
 }
@@ -104,6 +108,10 @@ pub struct Choice {
 }
 
 impl Choice {
+    pub fn adds(&self, field: Fields) -> bool {
+        self.added.contains(field)
+    }
+
     pub fn change(added: Fields, removed: Fields) -> Self {
         Self { added, removed, ..Self::default() }
     }

@@ -1,12 +1,14 @@
 //! What the options and the capture decide about the lines.
 
 use anyhow::{Result, bail};
-use capture::Protocol;
-use capture::perf::{AttrFlags, SampleType};
+use capture::perf::{Attr, SampleType};
+use capture::{Capture, Protocol};
 use decoder::{Branch, Kind};
-use synth::{Sampling, Session, Timing};
+use synth::{Period, Sampling, Session, Timing};
 
+use super::Args;
 use super::fields::{Choice, Fields, LineType, Selection};
+use super::layout::Clock;
 use crate::args::Itrace;
 
 /// How one type of line looks.
@@ -19,58 +21,73 @@ pub struct Style {
     pub has_call_chain: bool,
 }
 
+/// Which records of the sideband are shown.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::Args)]
+pub struct Sideband {
+    /// Show when threads start, end and are named
+    #[arg(long = "show-task-events")]
+    pub tasks: bool,
+
+    /// Show when code is mapped
+    #[arg(long = "show-mmap-events")]
+    pub maps: bool,
+
+    /// Show context switches
+    #[arg(long = "show-switch-events")]
+    pub switches: bool,
+}
+
 pub struct Format {
     pub itrace: Itrace,
     pub sampling: Option<Sampling>,
     pub branches: Style,
     pub instructions: Style,
+    /// For the samples of each of the capture's events.
+    pub events: Vec<Style>,
+    pub changes: Style,
+    pub sideband: Sideband,
+    pub clock: Clock,
     pub nanoseconds: bool,
+    pub inlines: bool,
+    pub full_paths: bool,
     /// The width that the name of a binary is padded and cut to.
     pub dso_width: Option<usize>,
     pub is_pt: bool,
 }
 
 impl Format {
-    pub fn new(session: &Session, itrace: Itrace, choices: &[Choice]) -> Result<Self> {
-        let capture = session.capture();
+    pub fn new(session: &Session, args: &Args) -> Result<Self> {
+        let (capture, itrace, choices) = (session.capture(), args.itrace(), args.choices());
         let is_pt = capture.sources.iter().any(|source| matches!(source.protocol, Protocol::Pt(_)));
-        let selection = Selection::new(choices, LineType::Hardware)?;
-        let mut absent = Fields::empty();
-        absent.set(Fields::TIME, session.timing() == Timing::None);
-        absent.set(
-            Fields::CPU,
-            match capture.trace_event() {
-                Some(event) => {
-                    !event.attr.sample_type.contains(SampleType::CPU) || is_pt && capture.per_thread
-                }
-                None => capture.sources.iter().filter(|source| source.cpu.is_some()).count() < 2,
-            },
-        );
-        if absent.contains(Fields::TIME) && selection.names(Fields::TIME) {
+        let has_trace = capture.require_trace().is_ok();
+        let selection = Selection::new(&choices, LineType::Hardware)?;
+        let absent = absent_from_trace(session, is_pt);
+        if has_trace && absent.contains(Fields::TIME) && selection.names(Fields::TIME) {
             bail!(
-                "-F: this trace has no time. Leave the field out, or record with `-e cs_etm/timestamp/` or `-e intel_pt/tsc/`"
+                "-F: this trace has no time. Leave the field out, or record with `-e cs_etm/timestamp/` or \
+                 `-e intel_pt/tsc/`"
             );
         }
         let fields = selection.without(absent);
 
         let sampling = itrace.sampling(session);
-        let named = |name| {
-            format!("{name}{}", capture.trace_event().map(|it| modifiers(it.attr.flags)).unwrap_or_default())
-        };
-        let (branches, instructions) = (named("branches"), named("instructions"));
+        let modifiers = capture.trace_event().map(|event| event.attr.modifiers()).unwrap_or_default();
+        let (branches, instructions) = (format!("branches{modifiers}"), format!("instructions{modifiers}"));
         let made = [itrace.branches.then_some(&branches), sampling.and(Some(&instructions))];
-        let width = capture
-            .events
-            .iter()
-            .map(|event| &event.name)
-            .chain(made.into_iter().flatten())
-            .map(String::len)
-            .max();
-        let style = |fields, name: &str, has_call_chain| Style {
+        let made = made.into_iter().flatten().filter(|_| has_trace);
+        let width =
+            capture.events.iter().map(|event| &event.name).chain(made).map(String::len).max().unwrap_or(0);
+        let style = |fields, name: &str, has_call_chain: bool| Style {
             fields,
-            event: format!("{name:>0$}: ", width.unwrap_or(0)),
-            has_call_chain,
+            event: format!("{:>width$}: ", image::printable(name.as_bytes())),
+            has_call_chain: has_call_chain && !args.hide_call_graph,
         };
+        let events = capture.events.iter().map(|event| {
+            let has_call_chain =
+                event.attr.sample_type.contains(SampleType::CALLCHAIN) && !args.hide_call_graph;
+            Ok(style(sample_fields(&event.attr, has_call_chain, &choices)?, &event.name, has_call_chain))
+        });
+        let events: Vec<Style> = events.collect::<Result<_>>()?;
         Ok(Self {
             branches: style(
                 if selection.is_custom { fields } else { fields | Fields::ADDR },
@@ -78,12 +95,28 @@ impl Format {
                 false,
             ),
             instructions: style(fields, &instructions, itrace.call_chain > 0),
+            changes: sideband_style(capture, &events).unwrap_or_else(|| style(fields, "", false)),
+            events,
             itrace,
             sampling,
-            nanoseconds: false,
-            dso_width: None,
+            sideband: args.sideband,
+            clock: match (args.reltime, args.deltatime) {
+                (true, _) => Clock::Relative(None),
+                (_, true) => Clock::Delta(None),
+                _ => Clock::Absolute,
+            },
+            nanoseconds: args.ns || args.call_trace || args.call_ret_trace || args.insn_trace.is_some(),
+            inlines: !args.no_inline,
+            full_paths: args.full_source_path,
+            dso_width: args.call_trace.then_some(50),
             is_pt,
         })
+    }
+
+    /// Whether every instruction is shown and no branch, which needs no samples to be made.
+    pub fn lists_instructions(&self) -> bool {
+        let every = Sampling { period: Period::Instructions(1), call_chain: 0, branch_stack: 0 };
+        !self.itrace.branches && self.sampling == Some(every)
     }
 
     /// Whether `--itrace` asks for `branch`.
@@ -101,15 +134,39 @@ impl Format {
     }
 }
 
-/// What perf adds to an event's name for the privileges that it covers.
-fn modifiers(flags: AttrFlags) -> String {
-    use AttrFlags as F;
-    let levels = [(F::EXCLUDE_KERNEL, 'k'), (F::EXCLUDE_USER, 'u'), (F::EXCLUDE_HV, 'h')];
-    let machines = [(F::EXCLUDE_HOST, 'H'), (F::EXCLUDE_GUEST, 'G')];
-    let groups = [levels.as_slice(), &machines]
-        .into_iter()
-        .filter(|group| group.iter().any(|&(flag, _)| flags.contains(flag)));
-    let letters: String =
-        groups.flatten().filter(|&&(flag, _)| !flags.contains(flag)).map(|&(_, letter)| letter).collect();
-    if letters.is_empty() { letters } else { format!(":{letters}") }
+/// The default fields that the trace has nothing for.
+fn absent_from_trace(session: &Session, is_pt: bool) -> Fields {
+    let capture = session.capture();
+    let has_cpu = match capture.trace_event() {
+        Some(event) => event.attr.sample_type.contains(SampleType::CPU) && !(is_pt && capture.per_thread),
+        None => capture.sources.iter().filter(|source| source.cpu.is_some()).count() > 1,
+    };
+    let mut absent = Fields::empty();
+    absent.set(Fields::TIME, session.timing() == Timing::None);
+    absent.set(Fields::CPU, !has_cpu);
+    absent
+}
+
+/// The fields for the ordinary samples of an event.
+fn sample_fields(attr: &Attr, has_call_chain: bool, choices: &[Choice]) -> Result<Fields> {
+    let line = match attr.kind {
+        Attr::HARDWARE => LineType::Hardware,
+        Attr::SOFTWARE => LineType::Software,
+        Attr::TRACEPOINT => LineType::Tracepoint,
+        _ => LineType::Raw,
+    };
+    let selection = Selection::new(choices, line)?;
+    let needs =
+        [(Fields::TIME, SampleType::TIME), (Fields::CPU, SampleType::CPU), (Fields::IP, SampleType::IP)];
+    let absent =
+        needs.into_iter().filter(|&(_, need)| !attr.sample_type.contains(need)).map(|(field, _)| field);
+    let chain = if has_call_chain && !selection.is_custom { Fields::CODE } else { Fields::empty() };
+    Ok(selection.without(absent.collect()) | chain)
+}
+
+/// Sideband records look like the samples of the event that carries them.
+fn sideband_style(capture: &Capture, styles: &[Style]) -> Option<Style> {
+    let carrier =
+        capture.events.iter().position(|event| event.attr.flags.contains(capture::perf::AttrFlags::MMAP));
+    styles.get(carrier.unwrap_or(0)).cloned()
 }

@@ -3,19 +3,32 @@
 mod columns;
 mod fields;
 mod format;
+mod head;
+mod layout;
 mod printer;
+mod recorded;
+mod sink;
+mod source;
+mod spans;
 mod text;
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
 
 use anyhow::Result;
+use columns::Columns;
 use fields::{Choice, Fields};
-use format::Format;
-use printer::{Printer, Shared};
-use synth::Request;
+use format::{Format, Sideband};
+use layout::Layout;
+use parking_lot::Mutex;
+use printer::Printer;
+use sink::Sink;
+use synth::{Period, Request, Session, Summary};
 
 use crate::args::{FilterArgs, Input, Itrace};
 use crate::{diagnosis, output};
+
+/// How much trace `--tail` tries first, in bytes.
+const FIRST_TAIL: u64 = 32 << 10;
 
 /// Print calls, branches or instructions, with perf script's options and layout
 #[derive(clap::Args)]
@@ -24,7 +37,8 @@ Examples:
   etmdecode script -F +callindent                     Calls, indented by depth
   etmdecode script --call-ret-trace                   Calls and returns
   etmdecode script --itrace=b -F +flags,+addr         Every taken branch
-  etmdecode script --itrace=i1000ig                   A call chain every 1000 instructions")]
+  etmdecode script --itrace=i1000ig                   A call chain every 1000 instructions
+  etmdecode script --insn-trace=disasm --tail 200     The last 200 instructions before a crash")]
 pub struct Args {
     /// What to print [default: cewp]
     ///
@@ -42,10 +56,6 @@ pub struct Args {
     #[arg(short = 'F', long, allow_hyphen_values = true)]
     fields: Vec<Choice>,
 
-    /// Show times to the nanosecond
-    #[arg(long)]
-    ns: bool,
-
     /// Show calls as an indented tree
     #[arg(long)]
     call_trace: bool,
@@ -54,6 +64,44 @@ pub struct Args {
     #[arg(long)]
     call_ret_trace: bool,
 
+    /// Show every instruction
+    #[arg(long, value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "raw")]
+    insn_trace: Option<InstructionForm>,
+
+    /// Show only the last N events, decoding no more of the trace than that takes
+    #[arg(long, value_name = "N")]
+    tail: Option<NonZeroUsize>,
+
+    /// Show times to the nanosecond
+    #[arg(long)]
+    ns: bool,
+
+    /// Show times since the first line
+    #[arg(long, conflicts_with = "deltatime")]
+    reltime: bool,
+
+    /// Show times since the line before
+    #[arg(long)]
+    deltatime: bool,
+
+    /// Leave out the call chains of samples
+    #[arg(short = 'G', long)]
+    hide_call_graph: bool,
+
+    /// Leave out inlined functions in call chains and source lines
+    #[arg(long, overrides_with = "inline")]
+    no_inline: bool,
+
+    #[arg(long, hide = true)]
+    inline: bool,
+
+    /// Show source files with their folders
+    #[arg(long)]
+    full_source_path: bool,
+
+    #[command(flatten)]
+    sideband: Sideband,
+
     #[command(flatten)]
     input: Input,
 
@@ -61,9 +109,18 @@ pub struct Args {
     filter: FilterArgs,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum InstructionForm {
+    Raw,
+    Disasm,
+}
+
 impl Args {
     fn itrace(&self) -> Itrace {
         let mut itrace = self.itrace.unwrap_or_default();
+        if self.insn_trace.is_some() {
+            itrace = Itrace { instructions: Some(Some(Period::Instructions(1))), errors: true, ..itrace };
+        }
         if self.call_trace || self.call_ret_trace || !itrace.selects_output() {
             let returns = itrace.returns || self.call_ret_trace;
             itrace = Itrace {
@@ -79,55 +136,81 @@ impl Args {
         itrace
     }
 
+    /// The `-F` options, after those that the other options stand for.
     fn choices(&self) -> Vec<Choice> {
-        let tree = |added| Choice::change(added, Fields::IP | Fields::ADDR | Fields::EVENT | Fields::PERIOD);
+        let counts = Fields::EVENT | Fields::PERIOD;
+        let tree = |added| Choice::change(Fields::CALLINDENT | added, counts | Fields::IP | Fields::ADDR);
+        let listing = self.insn_trace.map(|form| match form {
+            InstructionForm::Raw => Choice::change(Fields::INSN, counts),
+            InstructionForm::Disasm => Choice::change(Fields::DISASM, counts),
+        });
         let presets = [
-            (self.call_trace, tree(Fields::CALLINDENT)),
-            (self.call_ret_trace, tree(Fields::CALLINDENT | Fields::FLAGS)),
+            self.call_trace.then(|| tree(Fields::empty())),
+            self.call_ret_trace.then(|| tree(Fields::FLAGS)),
+            listing,
         ];
-        presets
-            .into_iter()
-            .filter_map(|(wanted, choice)| wanted.then_some(choice))
-            .chain(self.fields.clone())
-            .collect()
+        presets.into_iter().flatten().chain(self.fields.clone()).collect()
+    }
+
+    /// Whether anything is asked for that only trace can give.
+    fn needs_trace(&self) -> bool {
+        self.itrace.is_some()
+            || self.insn_trace.is_some()
+            || self.choices().iter().any(|it| it.adds(Fields::CALLINDENT))
     }
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let itrace = args.itrace();
     let options = synth::Options {
         filter: args.filter.filter(),
-        timestamps: itrace.timestamps,
+        timestamps: args.itrace().timestamps,
         ..args.input.options()
     };
-    let session = args.input.open_trace(options)?;
-    let format = Format {
-        nanoseconds: args.ns || args.call_trace || args.call_ret_trace,
-        dso_width: args.call_trace.then_some(50),
-        ..Format::new(&session, itrace, &args.choices())?
+    let mut session = args.input.open(options)?;
+    let no_trace = session.capture().require_trace().err();
+    let has_others = || args.sideband != Sideband::default() || session.capture().samples().next().is_some();
+    let has_trace = match no_trace {
+        Some(error) if args.needs_trace() || !has_others() => return Err(error.into()),
+        Some(error) => {
+            output::warn(error);
+            false
+        }
+        None => true,
     };
-    let indents = itrace.branches && format.branches.fields.contains(Fields::CALLINDENT);
-    let request = Request {
-        branches: itrace.branches,
-        depths: indents,
-        instructions: format.sampling,
-        resolution: NonZeroU64::new(if format.nanoseconds { 1 } else { 1000 }).unwrap_or(NonZeroU64::MIN),
-        ..Request::default()
+
+    let (format, out) = (Format::new(&session, &args)?, output::stdout()?);
+    let mut tail_size = FIRST_TAIL;
+    let (summary, sink) = loop {
+        let is_whole = args.tail.is_none() || session.keep_last(tail_size);
+        let sink = Sink::new(&out, args.tail.map(NonZeroUsize::get));
+        let summary = print(&session, &format, &sink)?;
+        if is_whole || !sink.wants_more() {
+            break (summary, sink);
+        }
+        tail_size *= 4;
     };
-    let out = output::stdout()?;
-    let shared = Shared {
-        session: &session,
-        format: &format,
-        out: &out,
-        width: Default::default(),
-        has_output: false.into(),
-    };
-    let summary = session.rounds(request, || Printer::new(&shared), Printer::print)?;
-    diagnosis::conclude(&session, &summary)?;
-    if !shared.has_output.into_inner() {
-        output::warn(
-            "the trace was decoded, but has nothing that --itrace and the filters select; try --itrace=b",
-        );
+    let has_output = sink.finish()?;
+    if has_trace {
+        diagnosis::conclude(&session, &summary)?;
+    } else if !has_output {
+        return Err(diagnosis::nothing_selected(&session, &summary));
+    }
+    if !has_output {
+        output::warn("the trace was decoded, but has nothing that --itrace asks for; try --itrace=b");
     }
     Ok(())
+}
+
+fn print(session: &Session, format: &Format, sink: &Sink) -> Result<Summary> {
+    let lists_instructions = format.lists_instructions();
+    let request = Request {
+        branches: format.itrace.branches || lists_instructions,
+        depths: format.itrace.branches && format.branches.fields.contains(Fields::CALLINDENT),
+        instructions: format.sampling.filter(|_| !lists_instructions),
+        samples: true,
+        changes: format.sideband != Sideband::default(),
+        resolution: NonZeroU64::new(if format.nanoseconds { 1 } else { 1000 }).unwrap_or(NonZeroU64::MIN),
+    };
+    let layout = Mutex::new(Layout { clock: format.clock, ..Layout::default() });
+    session.rounds(request, || Printer::new(Columns { session, format }, sink, &layout), Printer::print)
 }

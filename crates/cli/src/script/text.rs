@@ -1,7 +1,5 @@
 //! Building text quickly.
 
-use std::io::{self, Write};
-
 /// Appending to a line, without the cost of `core::fmt`.
 pub trait Append {
     fn text(&mut self, text: &str);
@@ -59,23 +57,48 @@ pub const SLACK: usize = 128;
 ///
 /// A piece is copied in blocks of fixed size, which is a few vector moves where an exact copy is a
 /// call and a mispredicted branch. The excess is overwritten by the next piece.
-#[derive(Default)]
 pub struct Page {
     bytes: Vec<u8>,
     len: usize,
+    /// Where each event starts, if that is wanted.
+    starts: Option<Vec<usize>>,
 }
 
 impl Page {
+    pub fn new(keeps_starts: bool) -> Self {
+        Self { bytes: Vec::new(), len: 0, starts: keeps_starts.then(Vec::new) }
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Room for a line of up to `length` bytes.
+    pub fn text(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    /// The text of each of the last `count` events.
+    pub fn last_events(&self, count: usize) -> impl Iterator<Item = &[u8]> {
+        let starts = self.starts.as_deref().unwrap_or_default();
+        let starts = &starts[starts.len().saturating_sub(count)..];
+        let ends = starts.iter().skip(1).chain([&self.len]);
+        starts.iter().zip(ends).map(|(&start, &end)| &self.bytes[start..end])
+    }
+
+    pub fn clear(&mut self) {
+        self.len = 0;
+        self.starts.iter_mut().for_each(Vec::clear);
+    }
+
+    /// Room for an event of up to `length` bytes.
     #[inline]
     pub fn line(&mut self, length: usize) -> Line<'_> {
         let needed = self.len + length + SLACK;
         if needed > self.bytes.len() {
             self.grow(needed);
+        }
+        if let Some(starts) = &mut self.starts {
+            starts.push(self.len);
         }
         Line { room: &mut self.bytes[self.len..], used: 0, page_len: &mut self.len }
     }
@@ -86,13 +109,37 @@ impl Page {
     }
 
     pub fn push(&mut self, text: &[u8]) {
-        let mut line = self.line(text.len());
-        line.room[..text.len()].copy_from_slice(text);
-        line.used = text.len();
+        if !text.is_empty() {
+            let mut line = self.line(text.len());
+            line.room[..text.len()].copy_from_slice(text);
+            line.used = text.len();
+        }
+    }
+}
+
+/// Pieces of text that are kept, with the slack that copying them needs.
+pub struct Store(Vec<u8>);
+
+impl Default for Store {
+    fn default() -> Self {
+        Self(vec![0; SLACK])
+    }
+}
+
+impl Store {
+    /// Keeps what `append` adds, and returns its start and length.
+    pub fn add(&mut self, append: impl FnOnce(&mut Vec<u8>)) -> (u32, u32) {
+        let start = self.0.len() - SLACK;
+        self.0.truncate(start);
+        append(&mut self.0);
+        let length = self.0.len() - start;
+        self.0.extend([0; SLACK]);
+        (start as u32, length as u32)
     }
 
-    pub fn write_to(&mut self, mut out: impl Write) -> io::Result<()> {
-        out.write_all(&self.bytes[..std::mem::take(&mut self.len)])
+    #[inline]
+    pub fn from(&self, start: u32) -> &[u8] {
+        &self.0[start as usize..]
     }
 }
 

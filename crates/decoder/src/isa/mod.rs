@@ -38,6 +38,13 @@ pub struct Location {
     pub isa: Isa,
 }
 
+impl Location {
+    /// The instruction here, in `region`.
+    pub fn instruction(self, code: &dyn Code, region: Option<RegionId>) -> Option<Instruction> {
+        Instructions::new(code, region, self).next()
+    }
+}
+
 /// One instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
@@ -182,7 +189,7 @@ impl Iterator for Instructions<'_> {
 pub(crate) fn follows_supervisor_call(code: &dyn Code, region: Option<RegionId>, location: Location) -> bool {
     let before =
         Location { address: location.address.wrapping_sub(location.isa.system_call_size()), ..location };
-    Instructions::new(code, region, before).next().is_some_and(|it| it.flow == Flow::SupervisorCall)
+    before.instruction(code, region).is_some_and(|it| it.flow == Flow::SupervisorCall)
 }
 
 /// Whether a trace can say that the last instruction of `run`, which has `flow`, was not taken.

@@ -4,6 +4,7 @@
 
 mod queue;
 mod stream;
+mod tail;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -13,6 +14,7 @@ use decoder::Chunk;
 pub(crate) use queue::Intake;
 use queue::QueueReader;
 pub(crate) use stream::{Job, Origin, StreamId};
+pub(crate) use tail::Tail;
 
 use crate::Session;
 
@@ -49,9 +51,10 @@ impl Session {
 
 impl<'a> Plan<'a> {
     pub fn new(session: &'a Session) -> Self {
+        let reader = |(index, queue)| QueueReader::new(session, queue, session.tail().skipped(index));
         let mut plan = Self {
             session,
-            readers: session.capture().queues.iter().map(|queue| QueueReader::new(session, queue)).collect(),
+            readers: session.capture().queues.iter().enumerate().map(reader).collect(),
             frontiers: BinaryHeap::new(),
             ready: BTreeMap::new(),
             ready_bytes: 0,

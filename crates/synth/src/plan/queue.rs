@@ -37,12 +37,24 @@ pub(super) struct QueueReader<'a> {
 }
 
 impl<'a> QueueReader<'a> {
-    pub fn new(session: &'a Session, queue: &'a Queue) -> Self {
+    /// Leaves out the first `skipped` bytes.
+    pub fn new(session: &'a Session, queue: &'a Queue, mut skipped: u64) -> Self {
+        let mut buffers = queue.buffers.as_slice();
+        while let [first, rest @ ..] = buffers
+            && let Some(left) = skipped.checked_sub(first.len() as u64)
+        {
+            (buffers, skipped) = (rest, left);
+        }
+        let in_whole_frames = |bytes: Bytes| bytes.slice((skipped as usize & !15).min(bytes.len())..);
         Self {
             session,
             queue,
-            buffers: &queue.buffers,
-            unread: None,
+            buffers,
+            unread: buffers
+                .first()
+                .filter(|_| skipped > 0)
+                .and_then(|first| first.load().ok())
+                .map(in_whole_frames),
             deformatter: None,
             streams: BTreeMap::new(),
             told_of_loss: None,

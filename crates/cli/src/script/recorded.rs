@@ -1,0 +1,55 @@
+//! The lines of what the kernel recorded beside the trace: samples, tracepoints and sideband.
+
+use std::io::Write;
+
+use capture::{Change, Moment, Pid, Tid};
+use image::Thread;
+use synth::OrdinarySample;
+
+use super::columns::{Columns, Who};
+use super::fields::Fields;
+use super::layout::Clock;
+use super::text::Append;
+
+impl Columns<'_> {
+    pub fn sample(&self, out: &mut Vec<u8>, sample: &OrdinarySample, clock: &mut Clock) {
+        let record = &sample.record;
+        let Some(style) = self.format.events.get(record.event).filter(|style| !style.fields.is_empty())
+        else {
+            return;
+        };
+        let who = Who { thread: sample.thread, cpu: record.cpu, time: clock.show(record.time.unwrap_or(0)) };
+        self.head(out, style, who, record.period);
+        self.no_flags(out, style);
+        if style.fields.contains(Fields::TRACE) {
+            out.text(&sample.tracepoint_text().unwrap_or_default());
+        }
+        if style.fields.contains(Fields::ADDR) {
+            out.hex(record.addr, 16);
+        }
+        self.code(out, style, sample.place, &sample.call_chain().collect::<Vec<_>>());
+        let branches = record.branch_stack.iter().map(|it| (sample.locate(it.from), sample.locate(it.to)));
+        self.branch_stack(out, style.fields, &branches.collect::<Vec<_>>());
+        out.push(b'\n');
+    }
+
+    pub fn change(&self, out: &mut Vec<u8>, moment: Moment, change: &Change, clock: &mut Clock) {
+        let (shown, origin) = (self.format.sideband, change.origin());
+        let subject = match change {
+            Change::Map(map) if shown.maps => map.tid,
+            Change::Comm(comm) if shown.tasks => comm.tid,
+            Change::Fork(task) | Change::Exit(task) if shown.tasks => task.tid,
+            Change::Switch(_) if shown.switches => origin.tid,
+            _ => return,
+        };
+        // As in perf, the name is that of the thread which the record is about, and the IDs are its writer's.
+        let (about, _) = self.system().thread(subject, moment);
+        let time = if self.session.capture().timed_sideband { moment.0 } else { 0 };
+        let (pid, tid) = if origin.tid == Tid::UNKNOWN { (Pid(0), Tid(0)) } else { (origin.pid, origin.tid) };
+        if self.session.options().filter.selects(self.system(), about, origin.cpu, Some(time)) {
+            let who = Who { thread: Thread { pid, tid, ..about }, cpu: origin.cpu, time: clock.show(time) };
+            self.origin(out, &self.format.changes, who);
+            let _ = writeln!(out, "{change}");
+        }
+    }
+}
