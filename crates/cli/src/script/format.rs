@@ -30,7 +30,7 @@ pub struct Sideband {
 
     /// Show when code is mapped
     #[arg(long = "show-mmap-events")]
-    pub maps: bool,
+    pub mappings: bool,
 
     /// Show context switches
     #[arg(long = "show-switch-events")]

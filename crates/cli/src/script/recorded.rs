@@ -36,7 +36,7 @@ impl Columns<'_> {
     pub fn change(&self, out: &mut Vec<u8>, moment: Moment, change: &Change, clock: &mut Clock) {
         let (shown, origin) = (self.format.sideband, change.origin());
         let subject = match change {
-            Change::Map(map) if shown.maps => map.tid,
+            Change::Map(map) if shown.mappings => map.tid,
             Change::Comm(comm) if shown.tasks => comm.tid,
             Change::Fork(task) | Change::Exit(task) if shown.tasks => task.tid,
             Change::Switch(_) if shown.switches => origin.tid,
