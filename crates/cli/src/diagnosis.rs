@@ -26,7 +26,7 @@ pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
                 "Its build ID is right, so the trace is damaged or the code changed as it ran"
             }
             false => {
-                "It is probably not the build that ran; supply that one with --symfs DIR or --search DIR"
+                "It is probably not the build that ran; supply that one with --symfs DIR, --search DIR or --elf FILE"
             }
         };
         warn(format_args!("the trace contradicts the code of {} {}. {remedy}", dso.name(), times(*count)));
@@ -59,19 +59,17 @@ pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
 
 /// Warns of trace under IDs that no source has.
 pub fn warn_of_strays(session: &Session, strays: &BTreeMap<TraceId, u64>) {
-    for (id, bytes) in strays {
-        let known: Vec<_> = session
-            .capture()
-            .sources
-            .iter()
-            .filter_map(|it| it.trace_id)
-            .map(|id| format!("{:#x}", id.0))
-            .collect();
+    let list = |ids: Vec<TraceId>| {
+        let shown: Vec<_> = ids.iter().take(LISTED).map(|id| format!("{:#x}", id.0)).collect();
+        shown.join(", ") + if ids.len() > LISTED { " and more" } else { "" }
+    };
+    if !strays.is_empty() {
         warn(format_args!(
-            "{bytes} bytes under trace ID {:#x} were skipped, as the capture describes no such source (it has {}). \
+            "{} bytes under trace ID {} were skipped, as the capture describes no such source there (it has {}). \
              Either the buffer is damaged, or another trace unit shared the sink",
-            id.0,
-            known.join(", ")
+            strays.values().sum::<u64>(),
+            list(strays.keys().copied().collect()),
+            list(session.capture().sources.iter().filter_map(|it| it.trace_id).collect())
         ));
     }
 }

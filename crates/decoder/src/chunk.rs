@@ -84,6 +84,11 @@ impl Chunk<'_> {
     }
 }
 
+/// Whether `bytes` are only what a CoreSight sink fills a buffer with.
+pub(crate) fn is_padding(bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte == 0 || byte == 0x70)
+}
+
 /// Decodes chunks, from any source and in any order, and gets faster as it meets the same code again.
 pub struct Decoder<'a> {
     engine: Engine,

@@ -14,6 +14,11 @@ pub(crate) struct Numbering {
 pub(crate) const TAIL_CHAINED: u64 = 0xffff_fffe;
 
 impl Numbering {
+    /// Whether it is ETMv3's or PTM's entry to debug state.
+    pub fn is_halt(self, number: u16) -> bool {
+        !self.etm4 && !self.microcontroller && number == 1
+    }
+
     /// `after_svc` tells a system call from the other calls that share its number.
     pub fn kind(self, number: u16, after_svc: bool) -> Kind {
         match (self.etm4, self.microcontroller, number) {

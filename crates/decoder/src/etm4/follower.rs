@@ -82,6 +82,13 @@ impl<'a> Follower<'a> {
         if self.wide.is_none() {
             self.walker.position = Position::Lost;
         }
+        // An exception that gets no address had a handler that is not traced.
+        if let Position::Pending(exception) = self.walker.position
+            && matches!(exception.kind, Kind::SystemCall | Kind::Trap | Kind::Interrupt)
+        {
+            self.walker.stop(Cause::TraceOff);
+            self.walker.position = Position::Before(exception.next());
+        }
         self.imply_target();
         if self.walker.awaits_target() {
             self.walker.stop(Cause::MissingAddress);

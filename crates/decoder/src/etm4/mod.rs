@@ -16,6 +16,7 @@ use parser::{Parser, synced};
 use speculation::{Overrun, Speculation};
 pub(crate) use split::{first_timestamp, split};
 
+use crate::chunk::is_padding;
 use crate::walker::Walker;
 use crate::{Cause, Chunk, Ending};
 
@@ -56,8 +57,7 @@ pub(crate) fn decode<'a>(chunk: &Chunk, features: &'a Features, walker: Walker<'
         Ending::Stop(cause) => {
             stream.speculation.finish(&mut stream.certain);
             stream.apply_certain(&parser);
-            let is_padding = || chunk.bytes.iter().all(|&byte| byte == 0 || byte == 0x70);
-            stream.follower.stop(if found_sync || is_padding() { cause } else { Cause::NoSync });
+            stream.follower.stop(if found_sync || is_padding(chunk.bytes) { cause } else { Cause::NoSync });
         }
     }
     stream.follower.walker

@@ -1,13 +1,18 @@
 //! Joins OpenCSD's ranges into branches: it gives a target only as the start of what comes next.
 
 use capture::{CoreProfile, Protocol};
+use memchr::memmem;
 
 use super::element::Element;
 use super::tree::{self, Client, Depth, Packet, Unsupported};
+use crate::chunk::is_padding;
 use crate::exception::Numbering;
 use crate::isa::{Flow, Instructions, Location, follows_supervisor_call, may_fall_through};
 use crate::recorder::Recorder;
 use crate::{Branch, Cause, Chunk, Context, Ending, Event, Flags, Isa, Kind, Scope};
+
+/// What the A-sync of every Arm instruction trace ends with.
+const A_SYNC_END: &[u8] = &[0, 0, 0, 0, 0, 0x80];
 
 /// Decodes `chunk`, which must be a whole buffer.
 pub(crate) fn decode(chunk: &Chunk, recorder: &mut Recorder) {
@@ -18,12 +23,21 @@ pub(crate) fn decode(chunk: &Chunk, recorder: &mut Recorder) {
         _ => return,
     };
     let numbering = Numbering { etm4, microcontroller: profile == CoreProfile::Microcontroller };
-    let mut joiner = Joiner { chunk, recorder, numbering, open: None, targets: [None; 2], synced: false };
+    let mut joiner = Joiner {
+        chunk,
+        recorder,
+        numbering,
+        open: None,
+        targets: [None; 2],
+        debug: Debug::Running,
+        overflowed: false,
+        glimpsed: None,
+    };
     let outcome = tree::run(chunk.bytes, depth, &mut joiner);
     joiner.recorder.offset = chunk.offset + chunk.bytes.len() as u64;
     joiner.stop(match (outcome, chunk.ending) {
         (Err(Unsupported), _) => Cause::BadPacket,
-        _ if !joiner.synced && chunk.bytes.iter().any(|&byte| byte != 0) => Cause::NoSync,
+        _ if memmem::find(chunk.bytes, A_SYNC_END).is_none() && !is_padding(chunk.bytes) => Cause::NoSync,
         (_, Ending::Stop(cause)) => cause,
         (_, Ending::Handover) => Cause::BufferEnd,
     });
@@ -37,7 +51,19 @@ struct Joiner<'a, 'b> {
     open: Option<(Branch, u32)>,
     /// What the last two ETMv3 branch packets said, newest first, with their offsets.
     targets: [Option<(Location, u32)>; 2],
-    synced: bool,
+    debug: Debug,
+    overflowed: bool,
+    /// The offset of the packet that gave the last glimpse.
+    glimpsed: Option<u32>,
+}
+
+/// A core that a debugger has halted gives no trace until a sync packet says that it runs again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Debug {
+    Running,
+    Halted,
+    /// Trace came all the same. It is what the buffer held before, and its addresses may be wrong.
+    Stale,
 }
 
 impl Client for Joiner<'_, '_> {
@@ -54,9 +80,12 @@ impl Client for Joiner<'_, '_> {
     fn element(&mut self, offset: u32, element: Element) {
         self.recorder.offset = self.chunk.offset + u64::from(offset);
         self.recorder.owes_branch = self.open.is_some_and(|(run, _)| run.kind != Kind::Fallthrough);
-        self.synced |= !matches!(element, Element::Gap(_));
         match element {
             Element::Range { start, end, last_size, instructions, isa, kind, flags, declined } => {
+                if self.debug == Debug::Halted {
+                    self.debug = Debug::Stale;
+                    self.stop(Cause::Truncated);
+                }
                 let from = end.wrapping_sub(last_size.into());
                 let run = self.reach(Location { address: start, isa });
                 self.recorder.run(Location { address: run.start, isa }, run.region);
@@ -65,12 +94,13 @@ impl Client for Joiner<'_, '_> {
                 self.open = Some((run, offset));
                 if declined && !flags.contains(Flags::CONDITIONAL) && !self.may_be_declined(&run) {
                     self.land(run.next());
-                    self.recorder.report(Cause::WrongCode, from);
+                    self.contradict(from);
                 }
             }
             Element::Unreadable(address) => {
                 let location = Location { address, isa: self.open.map_or(Isa::A64, |(run, _)| run.isa) };
                 self.land(location);
+                self.glimpsed = Some(offset);
                 self.recorder.blind(location, self.recorder.region(address));
             }
             Element::Exception { number, return_address } => self.exception(number, return_address, offset),
@@ -97,7 +127,16 @@ impl Client for Joiner<'_, '_> {
             Element::Cycles(cycles) => self.recorder.cycles(cycles),
             // In code that has no image, no target is missed.
             Element::Gap(Cause::MissingAddress) if !self.recorder.is_running() => {}
-            Element::Gap(cause) => self.stop(cause),
+            // Sinks pad with a packet that OpenCSD takes only from ETMv4.3 on.
+            Element::Gap(Cause::BadPacket)
+                if self.chunk.bytes.get(offset as usize..).is_none_or(is_padding) => {}
+            // ETMv4 tells of an overflow when it happens, and again when trace restarts.
+            Element::Gap(Cause::Overflow) if self.overflowed => self.overflowed = false,
+            Element::Gap(cause) => {
+                (self.debug, self.overflowed) =
+                    (Debug::Running, self.numbering.etm4 && cause == Cause::Overflow);
+                self.stop(cause);
+            }
         }
     }
 
@@ -137,9 +176,15 @@ impl Joiner<'_, '_> {
         };
         self.land(location);
         if due != 0 && due != location.address {
-            self.recorder.report(Cause::WrongCode, due);
+            self.contradict(due);
         }
         Branch::empty(location.address, region, location.isa)
+    }
+
+    fn contradict(&mut self, address: u64) {
+        if self.debug != Debug::Stale {
+            self.recorder.report(Cause::WrongCode, address);
+        }
     }
 
     fn land(&mut self, target: Location) {
@@ -162,6 +207,10 @@ impl Joiner<'_, '_> {
     }
 
     fn exception(&mut self, number: u16, return_address: Option<u64>, offset: u32) {
+        self.forget_stale_glimpse(offset);
+        if self.numbering.is_halt(number) {
+            self.debug = Debug::Halted;
+        }
         let run = match self.open {
             // A range from the exception's own packet ran up to it, whatever its last instruction is.
             Some((run, at)) if run.kind == Kind::Fallthrough || at == offset && self.numbering.etm4 => run,
@@ -181,6 +230,19 @@ impl Joiner<'_, '_> {
         self.open = exception.map(|branch| (branch, offset));
         self.recorder.owes_branch = self.open.is_some();
         self.recorder.event(Event::Exception { number, return_address: return_address.unwrap_or(run.end) });
+    }
+
+    /// OpenCSD walks to an exception from the last address that it knows, even if it was lost there.
+    fn forget_stale_glimpse(&mut self, offset: u32) {
+        let (table, batch) = (self.recorder.around.table, &mut self.recorder.batch);
+        if let [.., before, last] = batch.branches[..]
+            && self.glimpsed == Some(offset)
+            && table[last].kind == Kind::Glimpse
+            && table[before].to == table[last].to
+            && batch.events.last().is_none_or(|at| at.position < batch.branches.len())
+        {
+            batch.branches.pop();
+        }
     }
 
     fn stop(&mut self, cause: Cause) {
