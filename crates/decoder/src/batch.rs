@@ -15,7 +15,7 @@ pub struct Batch {
     pub events: Vec<At<Notice>>,
     /// The timestamps in the trace, in nanoseconds.
     pub stamps: Vec<At<u64>>,
-    /// Cycle counts, each since the one before.
+    /// Cycle counts, each since the one before. Intel PT without CYC packets has estimates.
     pub cycles: Vec<At<u32>>,
 }
 
@@ -53,6 +53,64 @@ pub enum Event {
     },
     /// The branches before and after do not join up.
     Gap(Gap),
+    /// Intel PT told of something that is not control flow.
+    Report {
+        /// What.
+        report: Report,
+        /// The instruction that it happened at, or the nearest before that is known, or 0.
+        address: u64,
+        /// The mapping that holds it.
+        region: Option<RegionId>,
+    },
+}
+
+/// What Intel PT tells beside control flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Report {
+    /// A `ptwrite` instruction ran.
+    Write {
+        /// Its operand.
+        payload: u64,
+        /// Whether the trace gave its address.
+        has_ip: bool,
+    },
+    /// A sync point.
+    Sync {
+        /// Where it is, in bytes of trace from its source.
+        offset: u64,
+    },
+    /// The core runs at this multiple of the bus clock from now on.
+    CoreRatio(u8),
+    /// An `mwait` instruction asked for a power state.
+    Wait {
+        /// Its operand in EAX.
+        hints: u8,
+        /// Its operand in ECX.
+        extensions: u8,
+    },
+    /// The core entered a power state.
+    Sleep {
+        /// Whether the hardware chose to.
+        by_hardware: bool,
+        /// The C-state, less one.
+        state: u8,
+        /// The sub-state.
+        sub_state: u8,
+    },
+    /// The core stopped executing.
+    Stopped {
+        /// Whether the trace gave the address.
+        has_ip: bool,
+    },
+    /// The core woke.
+    Wake {
+        /// The C-state that it was last in.
+        last: u8,
+        /// The deepest that it reached.
+        deepest: u8,
+        /// Why: 1 an interrupt, 4 a store, 8 the hardware.
+        reason: u8,
+    },
 }
 
 /// A break in the trace.
@@ -95,6 +153,8 @@ pub enum Cause {
     WrongCode,
     /// The target of an indirect branch is not in the trace.
     MissingAddress,
+    /// The code jumps round in a circle, and the trace goes on without saying how it got out.
+    EndlessLoop,
 }
 
 impl Cause {
@@ -127,6 +187,7 @@ impl Cause {
             Self::BadPacket => ("bad_packet", "Bad packet"),
             Self::WrongCode => ("wrong_code", "Trace doesn't match instruction"),
             Self::MissingAddress => ("missing_address", "Branch target is missing"),
+            Self::EndlessLoop => ("endless_loop", "Never-ending loop"),
         }
     }
 }

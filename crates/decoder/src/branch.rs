@@ -21,7 +21,7 @@ pub struct Branch {
     /// The address after the run: where a call or an exception returns to.
     pub end: u64,
     /// The last instruction executed, which precedes `start` if the run is empty.
-    /// It is 0 where trace begins.
+    /// For an interrupt or an abort on x86 it is `end`, as in perf. It is 0 where trace begins.
     pub from: u64,
     /// Where execution went on, or 0 if the trace does not say.
     pub to: u64,
@@ -64,6 +64,12 @@ pub enum Kind {
     Begin,
     /// Execution passed `to`, in code that has no image.
     Glimpse,
+    /// An x86 transaction was aborted, and execution goes on at its fallback.
+    Abort,
+    /// An x86 hypervisor entered a guest.
+    GuestEntry,
+    /// An x86 guest left for its hypervisor.
+    GuestExit,
 }
 
 bitflags::bitflags! {
@@ -78,6 +84,10 @@ bitflags::bitflags! {
         const END = 1 << 2;
         /// The call or return is the inner workings of a speculation thunk, and is a jump in effect.
         const THUNK = 1 << 3;
+        /// The x86 instruction can change the code segment.
+        const FAR = 1 << 4;
+        /// The branch was taken in an x86 transaction, which may have been undone since.
+        const TRANSACTION = 1 << 5;
     }
 }
 
@@ -128,7 +138,7 @@ impl Branch {
         matches!(
             self.kind,
             Kind::Jump | Kind::Call | Kind::Return | Kind::SystemReturn | Kind::ExceptionReturn
-        )
+        ) || self.flags.contains(Flags::FAR)
     }
 
     /// Whether the trace stops here.

@@ -6,7 +6,7 @@ use crate::etm4::{self, Features};
 use crate::graph::{Graph, Surroundings};
 use crate::recorder::{Recorded, Recorder};
 use crate::walker::Walker;
-use crate::{Batch, BranchTable, Cause, Traced, opencsd};
+use crate::{Batch, BranchTable, Cause, Traced, opencsd, pt};
 
 /// A piece of one source's trace that decodes on its own.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +23,8 @@ pub struct Chunk<'a> {
     pub protocol: &'a Protocol,
     /// How timestamps become nanoseconds, or nothing to ignore them.
     pub clock: Option<TimeConv>,
+    /// A value of the counter from about the time of the trace, for the top bits that Intel PT leaves out.
+    pub reference: u64,
 }
 
 /// What follows a [`Chunk`].
@@ -56,7 +58,7 @@ pub enum Engine {
 impl Engine {
     /// Whether [`split`](Self::split) can ever succeed for `protocol`.
     pub fn can_split(self, protocol: &Protocol) -> bool {
-        matches!((self, protocol), (Self::Native, Protocol::Etm4(_)))
+        matches!((self, protocol), (Self::Native, Protocol::Etm4(_)) | (_, Protocol::Pt(_)))
     }
 
     /// The first place where `bytes` can be cut without changing what they decode to.
@@ -66,6 +68,7 @@ impl Engine {
             Protocol::Etm4(config) if self.can_split(protocol) => {
                 etm4::split(bytes, &Features::new(config), timed)
             }
+            Protocol::Pt(config) => pt::split(bytes, config, timed),
             _ => None,
         }
     }
@@ -77,6 +80,7 @@ impl Chunk<'_> {
         let clock = self.clock?;
         let ticks = match self.protocol {
             Protocol::Etm4(config) => etm4::first_timestamp(self.bytes, &Features::new(config)),
+            Protocol::Pt(_) => pt::first_timestamp(self.bytes, self.reference),
             Protocol::Etm3(_) | Protocol::Ptm(_) => opencsd::first_timestamp(self),
             _ => None,
         };
@@ -95,13 +99,20 @@ pub struct Decoder<'a> {
     table: &'a BranchTable,
     /// The second is for trace units that report instructions that wait.
     graphs: [Graph; 2],
+    x86: pt::Learned,
     recorded: Recorded,
 }
 
 impl<'a> Decoder<'a> {
     /// Makes a decoder that numbers its branches in `table`.
     pub fn new(engine: Engine, table: &'a BranchTable) -> Self {
-        Self { engine, table, graphs: [Graph::new(false), Graph::new(true)], recorded: Recorded::default() }
+        Self {
+            engine,
+            table,
+            graphs: [Graph::new(false), Graph::new(true)],
+            x86: pt::Learned::default(),
+            recorded: Recorded::default(),
+        }
     }
 
     /// Decodes `chunk`. The result reuses the memory of `spare`.
@@ -114,6 +125,7 @@ impl<'a> Decoder<'a> {
                 let walker = Walker::new(&mut self.graphs[usize::from(features.waits_are_p0)], recorder);
                 etm4::decode(chunk, &features, walker).into_recorder().batch
             }
+            (_, Protocol::Pt(config)) => pt::decode(chunk, *config, &mut self.x86, recorder),
             _ => {
                 opencsd::decode(chunk, &mut recorder);
                 recorder.batch

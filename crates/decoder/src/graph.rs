@@ -4,6 +4,8 @@
 //! instruction from there on that the trace gives an outcome for, then one *exit* node for what
 //! happens if none of them is taken. The nodes of a chain are adjacent, so any number of branches
 //! that were not taken is skipped by one addition.
+//!
+//! On x86 only conditional branches have outcomes. The first other branch is the exit of its chain.
 
 use image::RegionId;
 use rustc_hash::FxHashMap;
@@ -40,6 +42,26 @@ impl Outcomes {
         self == Self::NONE
     }
 
+    /// Whether the oldest, which there must be, is taken.
+    #[inline]
+    pub fn is_taken(self) -> bool {
+        self.0 & 1 == 1
+    }
+
+    /// Removes the oldest, which there must be, on a condition that is too irregular to branch on.
+    #[inline]
+    pub fn drop_if(&mut self, condition: bool) {
+        self.0 >>= u32::from(condition);
+    }
+
+    /// Removes the oldest for as long as they are not taken and in the chain of `at`, and returns the node after them.
+    #[inline]
+    pub fn skip_not_taken(&mut self, at: Cursor) -> Cursor {
+        let skipped = self.0.trailing_zeros().min(at.left());
+        self.0 >>= skipped;
+        at.skip(skipped)
+    }
+
     /// Removes the oldest.
     pub fn pop(&mut self) -> Option<bool> {
         let taken = (!self.is_empty()).then_some(self.0 & 1 == 1)?;
@@ -61,11 +83,19 @@ pub(crate) struct Cursor(u32);
 
 impl Cursor {
     /// In a link: the target is in the instruction, and has not been needed yet.
-    const UNLINKED: Self = Self(u32::MAX - 2);
+    const UNLINKED: Self = Self(u32::MAX - 3);
     /// In a link: the target is in another mapping, so it depends on who is running.
-    const FOREIGN: Self = Self(u32::MAX - 1);
+    const FOREIGN: Self = Self(u32::MAX - 2);
+    /// In a link: an x86 near return, which takes an outcome if it goes back to its call.
+    pub const RETURN: Self = Self(u32::MAX - 1);
     /// In a link: the trace gives the target.
     const INDIRECT: Self = Self(u32::MAX);
+
+    /// A number that no other node has.
+    #[inline]
+    pub fn number(self) -> u32 {
+        self.0
+    }
 
     #[inline]
     fn index(self) -> usize {
@@ -78,12 +108,12 @@ impl Cursor {
     }
 
     #[inline]
-    fn skip(self, nodes: u32) -> Self {
+    pub fn skip(self, nodes: u32) -> Self {
         Self(self.0 + nodes * CHAIN_LIMIT)
     }
 
     #[inline]
-    fn is_node(self) -> bool {
+    pub fn is_node(self) -> bool {
         self.0 < Self::UNLINKED.0
     }
 
@@ -149,18 +179,25 @@ pub(crate) struct Graph {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct ViewId(u32);
+pub(crate) struct ViewId(u32);
+
+impl ViewId {
+    /// Stands for every view.
+    pub const ALL: Self = Self(u32::MAX);
+}
 
 impl Graph {
     pub fn new(waits: bool) -> Self {
         Self { waits, ..Self::default() }
     }
 
-    /// Bounds the graph's memory. No cursor may be kept across this.
-    pub fn trim(&mut self) {
-        if self.links.len() + self.targets.len() > NODE_LIMIT {
+    /// Bounds the graph's memory. Returns whether it started afresh, which makes every cursor void.
+    pub fn trim(&mut self) -> bool {
+        let is_full = self.links.len() + self.targets.len() > NODE_LIMIT;
+        if is_full {
             *self = Self::new(self.waits);
         }
+        is_full
     }
 
     /// Sets whose code the addresses that follow refer to.
@@ -171,6 +208,38 @@ impl Graph {
 
     pub fn site(&self, node: Cursor) -> &Site {
         &self.sites[node.index()]
+    }
+
+    #[inline]
+    pub fn view(&self) -> ViewId {
+        self.view.map_or(ViewId::ALL, |(_, id)| id)
+    }
+
+    /// The link of `node` as it stands, which is ready if it leads to a node.
+    #[inline]
+    pub fn peek(&self, node: Cursor) -> Link {
+        self.links[node.index()]
+    }
+
+    /// Keeps the link of `node` from ever being ready, since passing it takes more than following it.
+    pub fn hold(&mut self, node: Cursor) {
+        self.links[node.index()].next = Cursor::FOREIGN;
+    }
+
+    #[inline]
+    pub fn is_indirect(&self, node: Cursor) -> bool {
+        matches!(self.peek(node).next, Cursor::INDIRECT | Cursor::RETURN)
+    }
+
+    #[inline]
+    pub fn is_return(&self, node: Cursor) -> bool {
+        self.peek(node).next == Cursor::RETURN
+    }
+
+    /// Whether execution comes to `address` on its way to `node` from the node before.
+    pub fn leads_through(&self, node: Cursor, address: u64) -> bool {
+        let start = self.run_before(node).end;
+        address == start || (start..self.site(node).run.end).contains(&address)
     }
 
     /// What has run in a chain when `node` is the next to be passed.
@@ -266,7 +335,7 @@ impl Graph {
     }
 
     /// Works out a link, and whether it stays in its mapping and so holds for every view.
-    fn connect(&mut self, node: Cursor, target: Location, around: Surroundings) -> (Link, bool) {
+    pub fn connect(&mut self, node: Cursor, target: Location, around: Surroundings) -> (Link, bool) {
         let next = self.enter(target, around);
         let run = self.site(node).run;
         let branch = run.landing(target, self.site(next).run.region, around.traced);
@@ -281,6 +350,16 @@ impl Graph {
         for instruction in Instructions::new(traced, region, start).take(RUN_LIMIT as usize) {
             run.extend(&instruction);
             match instruction.flow {
+                Flow::Branch { kind, flags, target }
+                    if start.isa.is_x86() && !flags.contains(Flags::CONDITIONAL) =>
+                {
+                    let exit = self.sites.len();
+                    self.add_node(first, Branch { kind, flags, ..run }, target);
+                    if kind == Kind::Return && !flags.contains(Flags::FAR) {
+                        self.links[exit].next = Cursor::RETURN;
+                    }
+                    return Cursor((first << 4 | (exit - first)) as u32);
+                }
                 Flow::Branch { kind, flags, target } => {
                     self.add_node(first, Branch { kind, flags, ..run }, target);
                     if !flags.contains(Flags::CONDITIONAL) {

@@ -15,12 +15,13 @@ mod graph;
 mod isa;
 mod listing;
 mod opencsd;
+pub mod pt;
 mod recorder;
 mod return_stack;
 mod traced;
 mod walker;
 
-pub use batch::{At, Batch, Cause, Event, Gap, Notice};
+pub use batch::{At, Batch, Cause, Event, Gap, Notice, Report};
 pub use branch::{Branch, BranchId, BranchTable, Class, Flags, Kind};
 pub use chunk::{Chunk, Decoder, Ending, Engine, Split};
 pub use frames::{Deformatter, Progress};

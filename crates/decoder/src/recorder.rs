@@ -73,6 +73,10 @@ impl<'a> Recorder<'a> {
         &self.context
     }
 
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
     pub fn view(&self) -> View {
         self.scope.view()
     }

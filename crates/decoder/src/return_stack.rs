@@ -31,6 +31,17 @@ impl<const N: usize> ReturnStack<N> {
         Some(self.calls[self.top])
     }
 
+    #[inline]
+    pub fn pop_if(&mut self, is_return: bool) {
+        let count = usize::from(is_return).min(self.len);
+        (self.top, self.len) = ((self.top + N - count) % N, self.len - count);
+    }
+
+    #[inline]
+    pub fn top(&self) -> Option<Cursor> {
+        (self.len > 0).then(|| self.calls[(self.top + N - 1) % N])
+    }
+
     pub fn clear(&mut self) {
         self.len = 0;
     }

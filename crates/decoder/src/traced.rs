@@ -1,6 +1,6 @@
 //! What a decoder needs to know about the system that was traced.
 
-use image::{Region, Security, SpaceId, Thread, World};
+use image::{Region, RegionId, Security, SpaceId, Thread, World};
 
 use crate::Code;
 
@@ -11,6 +11,11 @@ pub trait Traced: Code {
 
     /// The mapping that holds `address`.
     fn region(&self, view: View, address: u64) -> Option<Region>;
+
+    /// Whether `address` is the entry of the function in which the kernel changes threads.
+    fn is_switch(&self, _region: RegionId, _address: u64) -> bool {
+        false
+    }
 }
 
 /// The processor state that the trace reports.
@@ -26,6 +31,8 @@ pub struct Context {
     pub context_id: Option<u32>,
     /// The VMID, or `CONTEXTIDR_EL2`.
     pub vmid: Option<u32>,
+    /// Whether an x86 processor is in a guest.
+    pub guest: bool,
 }
 
 /// A thread, for as long as nothing about it changes.

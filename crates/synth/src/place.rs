@@ -30,9 +30,9 @@ impl Place {
         Self { address: branch.to, region: branch.to_region }
     }
 
-    /// Where `branch` went as far as the trace follows it: nowhere, if the trace stops there.
+    /// Where `branch` went as far as the trace follows it: on Arm nowhere, if the trace stops there.
     pub fn shown_target(branch: &Branch) -> Self {
-        if branch.ends_trace() { Self::default() } else { Self::target(branch) }
+        if branch.ends_trace() && !branch.isa.is_x86() { Self::default() } else { Self::target(branch) }
     }
 
     /// The symbol that covers it.

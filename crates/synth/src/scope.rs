@@ -47,7 +47,7 @@ impl<'a> Viewpoint<'a> {
         World {
             level: context.level,
             security: context.security,
-            guest: self.in_guest.get(),
+            guest: self.in_guest.get() || context.guest,
             source: Some(self.source),
         }
     }
@@ -67,6 +67,12 @@ impl Traced for Viewpoint<'_> {
 
     fn region(&self, (space, world): View, address: u64) -> Option<Region> {
         self.session.system().region(space, world, address)
+    }
+
+    fn is_switch(&self, region: RegionId, address: u64) -> bool {
+        let symbol = || self.session.system().symbol(region, address);
+        self.origin.followed.is_none()
+            && symbol().is_some_and(|it| (it.start, it.name) == (address, "__switch_to"))
     }
 }
 

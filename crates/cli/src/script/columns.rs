@@ -101,6 +101,12 @@ impl<'a> Columns<'a> {
     pub fn label(&self, out: &mut Vec<u8>, branch: &Branch) {
         let place = match branch.kind {
             _ if !self.format.branches.fields.contains(Fields::CALLINDENT) => return,
+            Kind::Interrupt | Kind::GuestExit if branch.isa.is_x86() && branch.to == 0 => {
+                Place::source(branch)
+            }
+            Kind::Glimpse | Kind::GuestEntry | Kind::GuestExit if branch.isa.is_x86() => {
+                Place::target(branch)
+            }
             Kind::Call | Kind::SystemCall | Kind::Trap | Kind::Interrupt | Kind::Begin => {
                 Place::shown_target(branch)
             }
@@ -236,6 +242,7 @@ impl<'a> Columns<'a> {
             Cause::WrongCode => 6,
             Cause::Overflow => 7,
             Cause::Truncated => 8,
+            Cause::EndlessLoop => 10,
             _ => 9,
         };
         let Thread { pid, tid, .. } = happening.thread;
@@ -310,13 +317,19 @@ fn flags(out: &mut Vec<u8>, branch: &Branch) {
         Kind::SystemCall => "syscall",
         Kind::SystemReturn => "sysret",
         Kind::Trap => "int",
+        Kind::Interrupt | Kind::GuestExit if branch.isa.is_x86() && branch.to == 0 => "async",
         Kind::Interrupt => "hw int",
+        Kind::Abort => "tx abrt",
+        Kind::GuestEntry => "vmentry",
+        Kind::GuestExit => "vmexit",
         Kind::ExceptionReturn => "iret",
         Kind::Begin | Kind::Glimpse => "tr strt jmp",
     };
     let edge = if branch.ends_trace() { "tr end  " } else { "" };
     out.text("  ");
     out.text(edge);
-    out.left(name, FLAGS_WIDTH - edge.len());
+    let state = if branch.flags.contains(Flags::TRANSACTION) { "(x)" } else { "" };
+    out.left(name, FLAGS_WIDTH - edge.len() - state.len());
+    out.text(state);
     out.push(b' ');
 }

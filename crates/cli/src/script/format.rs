@@ -126,6 +126,8 @@ impl Format {
             Kind::Fallthrough if !branch.ends_trace() => return false,
             Kind::Call | Kind::SystemCall | Kind::Trap | Kind::Interrupt => (true, false),
             Kind::Return | Kind::SystemReturn | Kind::ExceptionReturn => (false, true),
+            Kind::GuestEntry | Kind::GuestExit => (true, false),
+            Kind::Glimpse => (false, self.is_pt),
             Kind::Begin => (!self.is_pt, true),
             _ => (false, false),
         };

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::io::Write;
 
-use capstone::arch::{BuildsCapstone, BuildsCapstoneExtraMode, arm, arm64};
+use capstone::arch::{BuildsCapstone, BuildsCapstoneExtraMode, BuildsCapstoneSyntax, arm, arm64, x86};
 use capstone::{Capstone, CsResult};
 use decoder::{Isa, Location};
 use image::SourceLine;
@@ -91,7 +91,11 @@ fn disassembler(isa: Isa) -> CsResult<Capstone> {
     let arm = |mode, extra: &[arm::ArchExtraMode]| {
         Capstone::new().arm().mode(mode).extra_mode(extra.iter().copied()).build()
     };
+    let x86 = |mode| Capstone::new().x86().mode(mode).syntax(x86::ArchSyntax::Att).build();
     match isa {
+        Isa::X86_64 => x86(x86::ArchMode::Mode64),
+        Isa::X86_32 => x86(x86::ArchMode::Mode32),
+        Isa::X86_16 => x86(x86::ArchMode::Mode16),
         Isa::A64 => Capstone::new().arm64().mode(arm64::ArchMode::Arm).build(),
         Isa::A32 => arm(arm::ArchMode::Arm, &[arm::ArchExtraMode::V8]),
         Isa::T32 => arm(arm::ArchMode::Thumb, &[arm::ArchExtraMode::MClass]),

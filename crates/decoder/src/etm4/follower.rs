@@ -201,6 +201,7 @@ impl<'a> Follower<'a> {
             wide: update.wide,
             context_id: update.context_id.or(recorder.context().context_id),
             vmid: update.vmid.or(recorder.context().vmid),
+            guest: false,
         };
         let scope = recorder.set_context(context, || clock.and_then(|clock| Some(clock.nanos(upcoming()?))));
         self.walker.set_scope(scope);

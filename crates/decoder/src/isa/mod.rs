@@ -3,6 +3,7 @@
 mod a32;
 mod a64;
 mod t32;
+mod x86;
 
 use image::RegionId;
 
@@ -17,6 +18,12 @@ pub enum Isa {
     A32,
     /// Thumb.
     T32,
+    /// 64-bit x86.
+    X86_64,
+    /// 32-bit x86.
+    X86_32,
+    /// 16-bit x86.
+    X86_16,
 }
 
 impl Isa {
@@ -24,8 +31,22 @@ impl Isa {
     pub fn system_call_size(self) -> u64 {
         match self {
             Self::A64 | Self::A32 => 4,
-            Self::T32 => 2,
+            Self::T32 | Self::X86_64 | Self::X86_32 | Self::X86_16 => 2,
         }
+    }
+
+    /// The width of its registers.
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::A64 | Self::X86_64 => 64,
+            Self::A32 | Self::T32 | Self::X86_32 => 32,
+            Self::X86_16 => 16,
+        }
+    }
+
+    /// Whether it is a mode of x86.
+    pub fn is_x86(self) -> bool {
+        matches!(self, Self::X86_64 | Self::X86_32 | Self::X86_16)
     }
 }
 
@@ -94,9 +115,13 @@ impl Flow {
         Self::Branch { kind, flags: Flags::INDIRECT, target: None }
     }
 
-    fn conditional(mut self, conditional: bool) -> Self {
+    fn conditional(self, conditional: bool) -> Self {
+        self.with(if conditional { Flags::CONDITIONAL } else { Flags::empty() })
+    }
+
+    fn with(mut self, more: Flags) -> Self {
         if let Self::Branch { flags, .. } = &mut self {
-            *flags |= if conditional { Flags::CONDITIONAL } else { Flags::empty() };
+            *flags |= more;
         }
         self
     }
@@ -153,6 +178,20 @@ impl<'a> Instructions<'a> {
         self.window[self.unread.clone()].first_chunk().copied()
     }
 
+    fn x86(&mut self) -> Option<(u8, Flow)> {
+        // Near the end of the code there are fewer bytes than that, which may be enough.
+        self.peek::<{ x86::LONGEST }>();
+        let (size, flow) = x86::decode(&self.window[self.unread.clone()], self.next)?;
+        let (start, region) = (self.next.address, self.region?);
+        let read = |address| {
+            let mut bytes = [0; 4];
+            self.code.read(region, address, &mut bytes);
+            bytes
+        };
+        let is_thunk = x86::is_thunk(flow, start, start.wrapping_add(size.into()), read);
+        Some((size, if is_thunk { flow.with(Flags::THUNK) } else { flow }))
+    }
+
     fn thumb(&mut self) -> Option<(u8, Flow)> {
         let address = self.next.address as u32;
         let first = u16::from_le_bytes(self.peek()?);
@@ -177,6 +216,7 @@ impl Iterator for Instructions<'_> {
             Isa::A64 => (4, a64::flow(u32::from_le_bytes(self.peek()?), address)),
             Isa::A32 => (4, a32::flow(u32::from_le_bytes(self.peek()?), address as u32)),
             Isa::T32 => self.thumb()?,
+            Isa::X86_64 | Isa::X86_32 | Isa::X86_16 => self.x86()?,
         };
         let instruction = Instruction { address, size, flow };
         self.unread.start += usize::from(size);

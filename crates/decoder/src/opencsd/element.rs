@@ -114,5 +114,6 @@ fn context(context: &sys::ocsd_pe_context) -> Context {
         wide: bits.bits64() == 1,
         context_id: (bits.ctxt_id_valid() == 1).then_some(context.context_id),
         vmid: (bits.vmid_valid() == 1).then_some(context.vmid),
+        guest: false,
     }
 }

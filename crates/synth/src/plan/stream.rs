@@ -40,11 +40,12 @@ pub(crate) struct Origin {
     pub followed: Option<Tid>,
     /// The thread that was running when the buffer was collected.
     pub last_seen: Option<Tid>,
+    pub reference: u64,
 }
 
 impl Origin {
     pub fn new(buffer: &Buffer, followed: Option<Tid>) -> Self {
-        Self { moment: buffer.moment, followed, last_seen: buffer.tid }
+        Self { moment: buffer.moment, followed, last_seen: buffer.tid, reference: buffer.reference }
     }
 }
 
@@ -57,6 +58,7 @@ impl Job {
             offset: self.offset,
             protocol: &session.source(self.source).protocol,
             clock: session.timing().conversion(),
+            reference: self.origin.reference,
         }
     }
 

@@ -37,7 +37,8 @@ impl Role {
         let is_thunk = branch.flags.contains(Flags::THUNK);
         match branch.kind {
             _ if branch.ends_trace() => Self::Edge,
-            Kind::Fallthrough | Kind::Glimpse => Self::None,
+            Kind::Fallthrough | Kind::Glimpse | Kind::GuestEntry | Kind::GuestExit => Self::None,
+            Kind::Abort => Self::Leap,
             // A call to the next instruction only reads the program counter.
             Kind::Call if is_thunk || branch.to == branch.end && !Place::target(branch).is_entry(system) => {
                 Self::None

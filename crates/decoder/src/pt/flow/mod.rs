@@ -1,0 +1,247 @@
+//! Follows execution through the block graph, one branch at a time.
+//!
+//! This is the whole logic. The [`Sprint`] only repeats, faster, steps that were taken here before.
+
+mod edges;
+mod threads;
+
+pub(super) use edges::Interruption;
+
+use capture::PtConfig;
+
+use super::dating::Dating;
+use super::parser::Parser;
+use super::sprint::{Key, Returns, Shortcuts, Sprint};
+use super::{Learned, is_kernel};
+use crate::graph::{Cursor, Graph, Link, Outcomes, ViewId};
+use crate::isa::Location;
+use crate::recorder::Recorder;
+use crate::{At, Branch, Cause, Chunk, Flags, Isa, Kind};
+use image::RegionId;
+
+/// Where execution is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Position {
+    /// No sync point has been read.
+    Unsynced,
+    /// Tracing is off.
+    Off,
+    /// Tracing is on, and the next address will tell.
+    Lost,
+    /// In a chain, with this node next.
+    At(Cursor),
+}
+
+pub(super) struct Follower<'a> {
+    pub recorder: Recorder<'a>,
+    pub dating: Dating,
+    /// The mode of the code at the next address that the trace gives.
+    pub isa: Isa,
+    /// Whether that code is a guest's.
+    pub in_guest: bool,
+    pub in_transaction: bool,
+    graph: &'a mut Graph,
+    shortcuts: &'a mut Shortcuts,
+    position: Position,
+    returns: Returns,
+    compresses_returns: bool,
+    /// The mapping that was last reported to have no image, while execution has stayed in such code.
+    unreadable: Option<RegionId>,
+    /// Whether the running thread is known to be past the kernel's switch to it.
+    is_switched_in: bool,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(learned: &'a mut Learned, recorder: Recorder<'a>, chunk: &Chunk, config: PtConfig) -> Self {
+        let Learned { graph, shortcuts } = learned;
+        if graph.trim() {
+            *shortcuts = Shortcuts::default();
+        }
+        graph.set_view(recorder.view());
+        Self {
+            recorder,
+            dating: Dating::new(chunk, config),
+            isa: Isa::X86_64,
+            in_guest: false,
+            in_transaction: false,
+            graph,
+            shortcuts,
+            position: Position::Unsynced,
+            returns: Returns::default(),
+            compresses_returns: config.return_compression,
+            unreadable: None,
+            is_switched_in: false,
+        }
+    }
+
+    /// The node that is next, if execution is being followed.
+    #[inline]
+    pub fn node(&self) -> Option<Cursor> {
+        if let Position::At(node) = self.position { Some(node) } else { None }
+    }
+
+    pub fn is_tracing(&self) -> bool {
+        matches!(self.position, Position::Lost | Position::At(_))
+    }
+
+    /// Uses up as much of `outcomes` and of the packets after them as the fast loop can.
+    #[inline]
+    pub fn sprint(&mut self, parser: &mut Parser, outcomes: &mut Outcomes) {
+        if let Position::At(node) = self.position
+            && !self.dating.is_due()
+            && !self.in_transaction
+        {
+            let (graph, shortcuts, returns) = (&*self.graph, &*self.shortcuts, &mut self.returns);
+            let branches = &mut self.recorder.batch.branches;
+            self.position =
+                Position::At(Sprint { graph, shortcuts, returns, parser, outcomes, branches }.run(node));
+        }
+    }
+
+    /// Uses the oldest of `outcomes`. Returns false if an indirect branch comes first, whose TIP was deferred.
+    pub fn outcome(&mut self, outcomes: &mut Outcomes) -> bool {
+        if self.advance(|_, _| false).is_some_and(|node| node.is_exit() && !self.graph.is_return(node)) {
+            return false;
+        }
+        let Some(node) = self.dated() else {
+            *outcomes = Outcomes::NONE;
+            return true;
+        };
+        match (node.is_exit(), outcomes.pop() == Some(true)) {
+            (false, false) => {
+                self.position = Position::At(node.skip(1));
+                self.dating.cycles.is_fresh = false;
+            }
+            (false, true) => self.pass(node),
+            (true, true) if self.compresses_returns && self.graph.is_return(node) => {
+                self.compressed_return(node)
+            }
+            (true, _) => self.contradict(node),
+        }
+        self.count_cycles();
+        true
+    }
+
+    /// Takes in a TIP. If it cannot be used, execution is followed again from its address.
+    pub fn target(&mut self, address: Option<u64>, is_deferred: bool) {
+        let node = if is_deferred { self.node() } else { self.dated() };
+        match (node, address) {
+            (Some(node), Some(address)) if node.is_exit() => {
+                if self.graph.is_return(node) {
+                    self.returns.pop();
+                }
+                self.jump(node, address, Key::target(node, address));
+                if !is_deferred {
+                    self.count_cycles();
+                }
+                return;
+            }
+            (Some(node), None) if node.is_exit() => {
+                self.lose(Cause::MissingAddress, self.graph.site(node).run.from)
+            }
+            (Some(node), _) => self.contradict(node),
+            (None, _) => {}
+        }
+        self.begin(address);
+    }
+
+    /// Goes on to the next node that needs trace, and gives it the time.
+    fn dated(&mut self) -> Option<Cursor> {
+        let node = self.advance(|_, _| false)?;
+        self.show(self.dating.timer.now);
+        if self.position == Position::At(node) { Some(node) } else { self.advance(|_, _| false) }
+    }
+
+    /// Passes direct jumps and calls, up to a node that needs trace or that `is_goal`.
+    #[inline]
+    fn advance(&mut self, is_goal: impl Fn(&Graph, Cursor) -> bool) -> Option<Cursor> {
+        // Brent's method: a loop of jumps comes back to the node that was noted at a power of two.
+        let (mut steps, mut noted) = (0usize, None);
+        loop {
+            let node = self.node()?;
+            if !node.is_exit() || self.graph.is_indirect(node) || is_goal(self.graph, node) {
+                return Some(node);
+            }
+            if !self.graph.peek(node).next.is_node() && self.graph.site(node).is_dead() {
+                self.go_blind(node);
+                return None;
+            }
+            if let Some((_, length)) = noted.filter(|&(seen, _)| seen == node) {
+                self.leave_loop(self.recorder.batch.branches.len() - length);
+                return None;
+            }
+            steps += 1;
+            if steps.is_power_of_two() {
+                noted = Some((node, self.recorder.batch.branches.len()));
+            }
+            self.pass(node);
+        }
+    }
+
+    /// Takes the branch of `node`, whose target is in the code.
+    #[inline]
+    fn pass(&mut self, node: Cursor) {
+        let link = self.graph.peek(node);
+        if link.next.is_node() {
+            return self.take(node, link, link.branch.class() == crate::Class::Call);
+        }
+        let Some(link) = self.graph.link(node, self.recorder.around) else { return };
+        let branch = self.recorder.around.table[link.branch];
+        // A call to the next instruction only reads the program counter, and the processor ignores it.
+        let is_ignored = branch.kind == Kind::Call && branch.to == branch.end;
+        self.take(node, link, branch.kind == Kind::Call && !is_ignored);
+        if self.switch_at(&branch) | is_ignored {
+            self.graph.hold(node);
+        }
+    }
+
+    fn compressed_return(&mut self, node: Cursor) {
+        match self.returns.pop() {
+            Some(call) => self.jump(node, self.graph.site(call).run.end, Key::returning(node, call)),
+            None => self.lose(Cause::MissingAddress, self.graph.site(node).run.from),
+        }
+    }
+
+    /// Takes the indirect branch of `node` to `address`.
+    fn jump(&mut self, node: Cursor, address: u64, key: Key) {
+        if let Some(link) = self.shortcuts.get(key, self.graph.view()) {
+            return self.take(node, link, link.branch.class() == crate::Class::Call);
+        }
+        let run = self.graph.site(node).run;
+        if run.flags.contains(Flags::FAR) || is_kernel(run.from) != is_kernel(address) {
+            return self.transfer(run, address);
+        }
+        let (link, is_local) =
+            self.graph.connect(node, Location { address, isa: run.isa }, self.recorder.around);
+        self.take(node, link, run.kind == Kind::Call);
+        let view = if is_local { ViewId::ALL } else { self.graph.view() };
+        if !self.switch_at(&self.recorder.around.table[link.branch]) {
+            self.shortcuts.insert(key, view, link);
+        }
+    }
+
+    #[inline]
+    fn take(&mut self, node: Cursor, link: Link, is_call: bool) {
+        self.returns.push_if(is_call, node);
+        self.position = Position::At(link.next);
+        if self.in_transaction {
+            self.record(self.recorder.around.table[link.branch]);
+        } else {
+            self.recorder.batch.branches.push(link.branch);
+        }
+    }
+
+    /// Records a branch that no link stands for.
+    fn record(&mut self, mut branch: Branch) {
+        branch.flags.set(Flags::TRANSACTION, self.in_transaction);
+        self.recorder.push(branch);
+    }
+
+    /// Gives the last branch the cycles that have been counted up to it.
+    #[inline]
+    fn count_cycles(&mut self) {
+        if let Some(value) = self.dating.cycles.sample() {
+            self.recorder.batch.cycles.push(At { position: self.recorder.batch.branches.len(), value });
+        }
+    }
+}

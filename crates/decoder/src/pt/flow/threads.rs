@@ -1,0 +1,78 @@
+//! Moves time on, and with it the thread and the code that it sees.
+//!
+//! The kernel writes a switch record some way before it changes stacks. Where its code is followed,
+//! the thread changes on entry to the function that does that, as in perf.
+
+use super::Follower;
+use crate::pt::is_kernel;
+use crate::{Branch, Context, Scope};
+
+/// How many changes of name or maps are looked past for the next thread.
+const LOOKAHEAD: usize = 64;
+
+impl Follower<'_> {
+    /// Dates what is recorded from here on.
+    #[inline]
+    pub fn show(&mut self, ticks: u64) {
+        if let Some(scope) = self.dating.show(ticks, &mut self.recorder) {
+            let site = self.node().map(|node| self.graph.site(node));
+            let in_kernel = site.is_some_and(|site| is_kernel(site.run.start) && !site.is_dead());
+            if !(in_kernel && self.is_switched_in && scope.thread.tid != self.recorder.scope().thread.tid) {
+                self.set_scope(scope);
+            }
+        }
+    }
+
+    /// Dates what follows by perf's estimate, for a moment `more` instructions after the last branch.
+    pub(super) fn show_estimate(&mut self, more: u32) {
+        let ticks = self.dating.estimate(more, &self.recorder, self.graph);
+        self.show(ticks);
+    }
+
+    /// Settles who runs at `address`, which the trace gave.
+    pub(super) fn update_scope(&mut self, address: u64) {
+        let context = Context { guest: self.in_guest, ..Context::default() };
+        let is_overdue = !is_kernel(address) && self.dating.nanos() >= Some(self.recorder.scope().until);
+        if context != *self.recorder.context() || is_overdue {
+            let scope = self.recorder.set_context(context, || None);
+            self.set_scope(scope);
+        }
+        self.is_switched_in |= !is_kernel(address);
+    }
+
+    /// Changes thread if `branch`, which has just been recorded, enters the kernel's switch. Returns whether it does.
+    pub(super) fn switch_at(&mut self, branch: &Branch) -> bool {
+        let traced = self.recorder.around.traced;
+        if !is_kernel(branch.to)
+            || !branch.to_region.is_some_and(|region| traced.is_switch(region, branch.to))
+        {
+            return false;
+        }
+        if std::mem::replace(&mut self.is_switched_in, true) {
+            let (mut scope, context) = (*self.recorder.scope(), *self.recorder.context());
+            let leaving = scope.thread.tid;
+            for _ in 0..LOOKAHEAD {
+                let since = scope.until;
+                if since == u64::MAX {
+                    break;
+                }
+                scope = traced.scope(&context, Some(since));
+                if scope.thread.tid != leaving {
+                    self.set_scope(scope);
+                    self.show(self.dating.ticks(since));
+                    break;
+                }
+            }
+        }
+        true
+    }
+
+    fn set_scope(&mut self, scope: Scope) {
+        let next = (scope.view() != self.recorder.view()).then(|| self.cut());
+        self.recorder.set_scope(scope);
+        if let Some(next) = next {
+            self.graph.set_view(scope.view());
+            next.into_iter().for_each(|location| _ = self.enter_as(location));
+        }
+    }
+}

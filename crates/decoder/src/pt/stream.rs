@@ -1,0 +1,275 @@
+//! Puts packets together into what happened, and tells the follower.
+
+use capture::PtConfig;
+
+use super::flow::{Follower, Interruption};
+use super::packet::{Packet, Tnt};
+use super::parser::Parser;
+use super::{Learned, Status};
+use crate::graph::Outcomes;
+use crate::recorder::Recorder;
+use crate::{Batch, Cause, Chunk, Ending, Report};
+
+/// Decodes `chunk` into the batch of `recorder`.
+pub(crate) fn decode<'a>(
+    chunk: &Chunk,
+    config: PtConfig,
+    learned: &'a mut Learned,
+    recorder: Recorder<'a>,
+) -> Batch {
+    let parser = Parser::new(chunk.bytes);
+    let has_sync = parser.position() < chunk.bytes.len() || chunk.bytes.iter().all(|&byte| byte == 0);
+    let mut stream = Stream {
+        follower: Follower::new(learned, recorder, chunk, config),
+        parser,
+        offset: chunk.offset,
+        traces_branches: config.branches,
+        outcomes: Outcomes::NONE,
+        awaited: Awaited::default(),
+        defers_targets: false,
+    };
+    if chunk.lead_in > 0 {
+        stream.read(chunk.lead_in);
+        stream.follower.recorder.discard();
+        let node = stream.follower.node();
+        stream.follower.dating.restart_count(0, node);
+    }
+    stream.read(chunk.bytes.len());
+    if let Ending::Stop(cause) = chunk.ending {
+        stream.follower.recorder.offset = chunk.offset + chunk.bytes.len() as u64;
+        stream.follower.stop(if has_sync { cause } else { Cause::NoSync });
+    }
+    stream.follower.recorder.batch
+}
+
+/// What packets have announced, and later ones are to complete.
+#[derive(Default)]
+struct Awaited {
+    /// Whether the next FUP only gives the address of an event, and no TIP follows it.
+    lone_fup: bool,
+    /// What happened at the address in the next FUP.
+    reports: Vec<Report>,
+    /// The state of a transaction from the next FUP on: whether it is running, and whether it was aborted.
+    transaction: Option<(bool, bool)>,
+    /// What the next TIP is the target of.
+    interruption: Option<Interruption>,
+    /// Whether the next TIP is for an indirect branch among the outcomes in hand.
+    deferred_target: bool,
+}
+
+struct Stream<'a, 'b> {
+    follower: Follower<'a>,
+    parser: Parser<'b>,
+    /// Where the parser's bytes start in the source's trace.
+    offset: u64,
+    traces_branches: bool,
+    /// TNT bits that have been read but not used.
+    outcomes: Outcomes,
+    awaited: Awaited,
+    /// Whether a TIP has been deferred since the last sync point. Bits that came before such a TIP can
+    /// be for branches after it, so it is no place to pick the flow up again.
+    defers_targets: bool,
+}
+
+impl Stream<'_, '_> {
+    /// Acts on the packets that start before `end`.
+    fn read(&mut self, end: usize) {
+        loop {
+            let is_plain = !self.awaited.deferred_target && self.awaited.interruption.is_none();
+            if is_plain && self.parser.position() < end {
+                self.follower.sprint(&mut self.parser, &mut self.outcomes);
+                if self.outcomes.is_empty() {
+                    self.outcomes = self.parser.outcomes();
+                }
+            }
+            self.follower.recorder.offset = self.offset + self.parser.position() as u64;
+            if is_plain && !self.outcomes.is_empty() {
+                self.awaited.deferred_target = !self.follower.outcome(&mut self.outcomes);
+            } else if self.parser.position() >= end {
+                return;
+            } else {
+                match self.parser.next() {
+                    Some(packet) if packet.is_timing() => self.timing(packet),
+                    Some(packet) => self.packet(packet),
+                    None => return,
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn timing(&mut self, packet: Packet) {
+        let follower = &mut self.follower;
+        let (node, is_tracing, ratio) = (follower.node(), follower.is_tracing(), follower.dating.timer.ratio);
+        follower.dating.take(packet, &self.parser, follower.recorder.batch.branches.len(), node);
+        follower.dating.cycles.take(packet, &follower.dating.timer, is_tracing);
+        if follower.dating.timer.ratio != ratio {
+            follower.dating.cycles.restart(&follower.dating.timer);
+            let ratio = follower.dating.timer.ratio;
+            self.report(Report::CoreRatio(ratio), None);
+        }
+    }
+
+    fn packet(&mut self, packet: Packet) {
+        if packet.is_flow() && self.complete(packet) {
+            return;
+        }
+        match packet {
+            Packet::Tnt(Tnt(outcomes)) => self.outcomes = outcomes,
+            Packet::Tip(_) if self.defers_targets && self.follower.node().is_none() => {}
+            Packet::Tip(address) => self.follower.target(address, false),
+            Packet::TipPge(address) => self.follower.begin(address),
+            Packet::TipPgd(address) => self.follower.end(address),
+            Packet::Fup(Some(address)) => self.flow_update(address),
+            Packet::Psb => self.sync(),
+            Packet::Ovf => self.follower.overflow(),
+            Packet::Bad => self.follower.lose_sync(),
+            Packet::TraceStop => {
+                self.follower.stop(Cause::TraceOff);
+                self.follower.dating.timer.stop();
+            }
+            Packet::Pip { guest, .. } => self.follower.in_guest = guest,
+            Packet::ModeExec(isa) => {
+                self.follower.isa = isa;
+                // With event trace, a change of the interrupt flag has its address given.
+                self.awaited.lone_fup |= self.is_before_fup();
+            }
+            Packet::ModeTsx { running, aborted } if self.follower.is_tracing() && self.is_before_fup() => {
+                (self.awaited.transaction, self.awaited.lone_fup) = (Some((running, aborted)), !aborted);
+            }
+            Packet::ModeTsx { running, .. } => self.follower.in_transaction = running,
+            Packet::Ptw { payload, has_ip } => self.announce(Report::Write { payload, has_ip }, has_ip),
+            Packet::ExStop { has_ip } => self.announce(Report::Stopped { has_ip }, has_ip),
+            Packet::Mwait { hints, extensions } => self.announce(Report::Wait { hints, extensions }, true),
+            Packet::Pwre { by_hardware, state, sub_state } => {
+                self.announce(
+                    Report::Sleep { by_hardware, state, sub_state },
+                    !self.awaited.reports.is_empty(),
+                );
+            }
+            Packet::Pwrx { last, deepest, reason } => {
+                self.announce(Report::Wake { last, deepest, reason }, false)
+            }
+            Packet::Bep { has_ip } | Packet::Cfe { has_ip, .. } | Packet::Trig { has_ip, .. } => {
+                self.awaited.lone_fup |= has_ip;
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends whatever waited for a packet about the flow. Returns whether that used `packet` up.
+    fn complete(&mut self, packet: Packet) -> bool {
+        if !matches!(packet, Packet::Fup(Some(_)) | Packet::Psb) {
+            self.flush_reports(None);
+            (self.awaited.lone_fup, self.awaited.transaction) = (false, None);
+        }
+        let is_deferred = std::mem::take(&mut self.awaited.deferred_target);
+        match (packet, self.awaited.interruption.take()) {
+            (Packet::Tip(target), Some(it)) => self.follower.interrupt(it, target, false),
+            (Packet::TipPgd(target), Some(it)) => self.follower.interrupt(it, target, true),
+            (Packet::Tip(target @ Some(_)), None) if is_deferred => {
+                self.defers_targets = true;
+                self.follower.target(target, true);
+            }
+            (_, interruption) => {
+                let is_explained = matches!(packet, Packet::Ovf | Packet::Bad | Packet::TipPge(_));
+                if (is_deferred || interruption.is_some()) && !is_explained {
+                    self.follower.miss_target();
+                }
+                self.outcomes = Outcomes::NONE;
+                return false;
+            }
+        }
+        true
+    }
+
+    fn flow_update(&mut self, address: u64) {
+        let (is_lone, transaction) =
+            (std::mem::take(&mut self.awaited.lone_fup), self.awaited.transaction.take());
+        let is_abort = transaction.is_some_and(|(_, aborted)| aborted);
+        if !self.follower.is_tracing() {
+            // This is where an overflow ends, unless tracing is off after all (erratum APL12).
+            if !is_lone && self.traces_branches && !self.is_before_enable() {
+                self.follower.begin(Some(address));
+            }
+        } else if is_abort {
+            self.follower.reach_abort(address);
+            self.awaited.interruption = Some(Interruption { address, is_abort });
+        } else {
+            self.follower.reach(address);
+            self.awaited.interruption = (!is_lone).then_some(Interruption { address, is_abort });
+            if let Some((running, _)) = transaction {
+                self.follower.in_transaction = running;
+            }
+        }
+        self.flush_reports(Some(address));
+    }
+
+    /// Reads the packets after a PSB.
+    fn sync(&mut self) {
+        let offset = self.follower.recorder.offset;
+        let mut end = self.parser.clone();
+        // What cuts them short, as an overflow can, is read next like any other packet.
+        let Some(mut status) = Status::read(&mut end) else { return self.skip_status() };
+        // A sync point just before tracing starts can claim that it has (erratum BDM70).
+        status
+            .address
+            .take_if(|_| matches!(end.upcoming_flow(), Some(Packet::TipPge(_))) || !self.traces_branches);
+        self.defers_targets = false;
+
+        let was_followed = self.follower.reach_sync(status.address);
+        let ratio = self.follower.dating.timer.ratio;
+        while let Some(packet) = self.parser.next().filter(|&packet| packet != Packet::PsbEnd) {
+            let (node, is_tracing) = (self.follower.node(), self.follower.is_tracing());
+            let Follower { dating, recorder, .. } = &mut self.follower;
+            dating.take(packet, &self.parser, recorder.batch.branches.len(), node);
+            dating.cycles.take(packet, &dating.timer, is_tracing);
+        }
+        self.follower.sync(&status, was_followed);
+        let address = Some(status.address.unwrap_or(0));
+        self.follower.report(Report::Sync { offset }, address);
+        if self.follower.dating.timer.ratio != ratio {
+            self.follower.report(Report::CoreRatio(self.follower.dating.timer.ratio), address);
+        }
+    }
+
+    fn skip_status(&mut self) {
+        while let Some(packet) =
+            self.parser.clone().next().filter(|it| !it.is_flow() || matches!(it, Packet::Fup(_)))
+        {
+            self.parser.next();
+            if packet.is_timing() {
+                self.timing(packet);
+            }
+        }
+    }
+
+    /// Records `report` now, or if it `has_ip` once the FUP has come.
+    fn announce(&mut self, report: Report, has_ip: bool) {
+        if has_ip {
+            self.awaited.lone_fup = true;
+            self.awaited.reports.push(report);
+        } else {
+            self.report(report, None);
+        }
+    }
+
+    fn flush_reports(&mut self, address: Option<u64>) {
+        for report in std::mem::take(&mut self.awaited.reports) {
+            self.report(report, address);
+        }
+    }
+
+    fn report(&mut self, report: Report, address: Option<u64>) {
+        self.follower.show(self.follower.dating.timer.now);
+        self.follower.report(report, address);
+    }
+
+    fn is_before_fup(&self) -> bool {
+        matches!(self.parser.clone().find(|packet| !packet.is_timing()), Some(Packet::Fup(_)))
+    }
+
+    fn is_before_enable(&self) -> bool {
+        matches!(self.parser.upcoming_flow(), Some(Packet::TipPge(_)))
+    }
+}
