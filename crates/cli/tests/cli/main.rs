@@ -1,5 +1,7 @@
 //! The `etmdecode` command, run as a user runs it.
 
+mod coresight;
 mod demo;
 mod run;
+mod script;
 mod snapshots;
