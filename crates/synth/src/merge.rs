@@ -49,15 +49,17 @@ struct Lane {
     now: u64,
     /// The time of the last branch taken in.
     latest: u64,
+    /// When its thread began to run without a break in the current step of time.
+    since: Option<u64>,
 }
 
 pub(crate) struct Merger<'a> {
     session: &'a Session,
     lanes: Vec<Lane>,
-    /// The lanes that have pieces, by the time of what comes next in them.
-    heads: BinaryHeap<Reverse<(u64, usize)>>,
+    /// The lanes that have pieces, by their place in line and then by source.
+    heads: BinaryHeap<Reverse<(u64, SourceId, usize)>>,
     held: usize,
-    /// Interpolated times are put in order only to this many nanoseconds, which keeps spans long.
+    /// Interpolated times are put in order only in steps of this many nanoseconds, which keeps spans long.
     resolution: NonZeroU64,
 }
 
@@ -78,6 +80,7 @@ impl<'a> Merger<'a> {
                 thread,
                 now: 0,
                 latest: 0,
+                since: None,
             });
         }
         let lane = &mut self.lanes[index];
@@ -92,7 +95,7 @@ impl<'a> Merger<'a> {
         self.held += piece.batch.branches.len();
         lane.pieces.push_back(Arc::new(piece));
         if lane.pieces.len() == 1 {
-            self.heads.extend(lane.head().map(|time| Reverse((time, index))));
+            self.line_up(index, 0);
         }
     }
 
@@ -100,18 +103,31 @@ impl<'a> Merger<'a> {
     pub fn next(&mut self, limit: u64) -> Option<Merged> {
         let limit = if self.held > HELD_BACK { u64::MAX } else { limit };
         loop {
-            let &Reverse((time, index)) = self.heads.peek().filter(|head| head.0.0 <= limit)?;
+            let &Reverse((turn, _, index)) = self.heads.peek().filter(|head| head.0.0 <= limit)?;
             self.heads.pop();
             let rival = self.heads.peek().map_or(u64::MAX, |head| head.0.0);
-            let merged = self.take(index, time, rival, limit);
-            self.heads.extend(self.lanes[index].head().map(|time| Reverse((time, index))));
+            let merged = self.take(index, turn, rival, limit);
+            self.line_up(index, limit);
             if merged.is_some() {
                 return merged;
             }
         }
     }
 
-    fn take(&mut self, index: usize, time: u64, rival: u64, limit: u64) -> Option<Merged> {
+    /// A thread keeps its place until its step of time is over, so that the order is the same
+    /// wherever pieces end.
+    fn line_up(&mut self, index: usize, limit: u64) {
+        let lane = &mut self.lanes[index];
+        if let Some(time) = lane.head() {
+            let kept = lane
+                .since
+                .filter(|&since| (step(time, self.resolution)..=time).contains(&since) && time <= limit);
+            self.heads.push(Reverse((kept.unwrap_or(time), lane.pieces[0].source, index)));
+        }
+    }
+
+    fn take(&mut self, index: usize, turn: u64, rival: u64, limit: u64) -> Option<Merged> {
+        let time = self.lanes[index].head()?;
         let (lane, filter) = (&mut self.lanes[index], &self.session.options().filter);
         let piece = lane.pieces.front()?;
         let complete_from = self.session.tail().complete_from;
@@ -121,8 +137,10 @@ impl<'a> Merger<'a> {
         };
         if let Some(at) = piece.batch.events.get(lane.event).filter(|at| lane.is_at(at.position)) {
             lane.event += 1;
+            lane.since = lane.since.filter(|_| !matches!(at.value.event, Event::Gap(_)));
             return match at.value.event {
                 Event::Thread(thread) => {
+                    lane.since = lane.since.filter(|_| thread == lane.thread);
                     lane.thread = thread;
                     None
                 }
@@ -142,13 +160,19 @@ impl<'a> Merger<'a> {
         let mut end = next_event.min(piece.batch.branches.len()).min(start + LONGEST_SPAN);
         if piece.timing != Timing::None {
             let rival = match piece.is_interpolated {
-                true => (rival - rival % self.resolution).saturating_add(self.resolution.get() - 1),
+                true => {
+                    let own_step = step(time, self.resolution);
+                    own_step
+                        .saturating_add(self.resolution.get() - 1)
+                        .max(step(rival, self.resolution).saturating_sub(1))
+                }
                 false => rival,
             };
             let complete = if time < complete_from { complete_from - 1 } else { u64::MAX };
             let last = rival.min(limit).min(complete).min(filter.same_until(time));
             end = start + 1 + leading(&piece.times[start + 1..end], |&time| time <= last);
             lane.now = piece.times[end - 1];
+            lane.since = piece.is_interpolated.then(|| turn.max(step(lane.now, self.resolution)));
         }
         let turns = lane.turn..lane.turn + leading(&piece.turns[lane.turn..], |&turn| (turn as usize) < end);
         (lane.position, lane.turn) = (end, turns.end);
@@ -189,6 +213,10 @@ impl Lane {
             return Some(time);
         }
     }
+}
+
+fn step(time: u64, resolution: NonZeroU64) -> u64 {
+    time - time % resolution
 }
 
 /// How many of the sorted `items` satisfy `holds`, found in time that grows with the answer alone.

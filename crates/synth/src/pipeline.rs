@@ -103,11 +103,16 @@ pub(crate) enum Pass {
 pub(crate) struct Delivery<'a> {
     /// Nothing in the last delivery, which is there to finish up.
     pub decoded: Option<Decoded>,
-    /// A time that no later job's output precedes.
+    /// A time up to which no later job has anything.
     pub horizon: u64,
     pub ticket: Ticket<'a>,
     /// A batch that is no longer needed can be left here, to be used again.
     pub spare: &'a mut Batch,
+}
+
+/// The end of the last whole microsecond before `start`. Merging is never coarser than that.
+fn horizon(start: u64) -> u64 {
+    (start - start % 1000).saturating_sub(1)
 }
 
 struct Dispatcher<'a> {
@@ -148,7 +153,7 @@ impl Session {
             while let Some((job, number)) = next() {
                 let ticket =
                     Ticket { gates: &gates, number, is_held: false, is_ordered: pass != Pass::Unordered };
-                let horizon = job.as_ref().map_or(u64::MAX, |&(_, horizon)| horizon);
+                let horizon = job.as_ref().map_or(u64::MAX, |&(_, next)| horizon(next));
                 let decoded = job.map(|(job, _)| {
                     let decoded = self.decode(&job, &mut decoder, std::mem::take(&mut spare));
                     summary.lock().add(job.len(), &decoded, self.branches());
