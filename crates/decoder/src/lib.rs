@@ -25,6 +25,6 @@ pub use batch::{At, Batch, Cause, Event, Gap, Notice, Report};
 pub use branch::{Branch, BranchId, BranchTable, Class, Flags, Kind};
 pub use chunk::{Chunk, Decoder, Ending, Engine, Split};
 pub use frames::{Deformatter, Progress};
-pub use isa::{Code, Flow, Instruction, Isa, Location};
+pub use isa::{Code, Flow, Instruction, Instructions, Isa, Location};
 pub use listing::Listed;
 pub use traced::{Context, Scope, Traced, View};

@@ -66,6 +66,11 @@ impl Dso {
         &self.short_name
     }
 
+    /// A number that no other binary of the system has, as two builds can have one name.
+    pub fn identity(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     /// The build ID in hexadecimal: the file's, or the recorded one if there is no file.
     pub fn build_id(&self) -> Option<String> {
         let own = self.image().binary.as_ref().and_then(Binary::build_id);

@@ -5,7 +5,7 @@ use std::ops::{Index, Range};
 use image::{Dso, System};
 use rustc_hash::FxHashMap;
 
-use crate::Place;
+use crate::{Filter, Place, Session};
 
 /// The number of a [`Function`]. Numbers are dense, in the order that the functions were met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,21 +33,32 @@ pub struct Function<'a> {
     pub bounds: Range<u64>,
     /// Its start, in the first mapping that it was met in.
     pub start: Place,
+    /// Whether the session's filter selects its code.
+    pub is_selected: bool,
 }
 
 /// The functions that have been asked about.
 pub struct Functions<'a> {
     system: &'a System,
+    filter: Option<&'a Filter>,
     functions: Vec<Function<'a>>,
     by_place: FxHashMap<Place, FunctionId>,
     /// By the identity of the binary, and the start within it.
     by_start: FxHashMap<(Option<usize>, u64), FunctionId>,
 }
 
+impl Session {
+    /// An empty table of functions, which knows the session's filter.
+    pub fn functions(&self) -> Functions<'_> {
+        Functions { filter: Some(&self.options().filter), ..Functions::new(self.system()) }
+    }
+}
+
 impl<'a> Functions<'a> {
-    /// Starts with none.
+    /// Starts with none, and with no filter.
     pub fn new(system: &'a System) -> Self {
-        Self { system, functions: Vec::new(), by_place: FxHashMap::default(), by_start: FxHashMap::default() }
+        let (by_place, by_start) = Default::default();
+        Self { system, filter: None, functions: Vec::new(), by_place, by_start }
     }
 
     /// The function that `place` is in. After the first time, this is one hash lookup.
@@ -67,7 +78,7 @@ impl<'a> Functions<'a> {
         let bounds = place.function(system).unwrap_or(place.address..place.address);
         let start = Place { address: bounds.start, ..place };
         let (dso, linked) = (place.region.map(|region| system.dso(region)), start.linked(system));
-        let key = (dso.map(|dso| std::ptr::from_ref(dso).addr()), linked);
+        let key = (dso.map(Dso::identity), linked);
         let id = *self.by_start.entry(key).or_insert(FunctionId(self.functions.len() as u32));
         if id.index() == self.functions.len() {
             // A symbol whose size was guessed can reach over stripped functions, which it does not name.
@@ -80,7 +91,15 @@ impl<'a> Functions<'a> {
                 (None, None) => format!("{linked:#x}"),
             };
             let bounds = linked..linked.saturating_add(bounds.end.wrapping_sub(bounds.start));
-            self.functions.push(Function { name, has_symbol: symbol.is_some(), dso, bounds, start });
+            let is_selected = self.filter.is_none_or(|filter| filter.selects_code(system, start));
+            self.functions.push(Function {
+                name,
+                has_symbol: symbol.is_some(),
+                dso,
+                bounds,
+                start,
+                is_selected,
+            });
         }
         self.by_place.insert(place, id);
         id

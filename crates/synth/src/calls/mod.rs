@@ -12,6 +12,7 @@ use std::num::NonZeroU64;
 
 use ancestry::Ancestry;
 use capture::{Cpu, SourceId};
+use decoder::BranchId;
 use image::Thread;
 use pairing::Pairing;
 use parking_lot::Mutex;
@@ -58,6 +59,8 @@ pub struct Call {
     pub function: Place,
     /// The instruction that called it, if that was seen.
     pub site: Option<Place>,
+    /// The branch at `site`, in [`Session::branches`].
+    pub by: Option<BranchId>,
     /// When. For a call that was not seen, when its stack was first seen.
     pub at: Instant,
 }
@@ -69,12 +72,21 @@ pub struct Return {
     pub exit: Exit,
     /// The instruction that left it, and where that went, if it was seen.
     pub branch: Option<(Place, Place)>,
+    /// The same branch, in [`Session::branches`].
+    pub by: Option<BranchId>,
     /// When. For a return that was not seen, when its thread was last seen.
     pub at: Instant,
     /// What the frame itself executed, as far as the filter selects threads, CPUs and times.
     pub own: Counts,
     /// The same, with the frames in it.
     pub total: Counts,
+}
+
+impl Call {
+    /// Whether its start or its `end` was worked out from where execution went on, rather than seen.
+    pub fn is_inferred(&self, end: &Return) -> bool {
+        matches!(self.entry, Entry::Signal | Entry::Callback) || end.exit == Exit::Unwound
+    }
 }
 
 /// Takes the frames of all threads as they start and end, in order of time. Within a stack they nest.
@@ -95,6 +107,9 @@ pub trait CallSink: Send {
 
     /// Something other than a branch happened, such as a gap.
     fn happening(&mut self, _happening: &Happening, _at: Instant) {}
+
+    /// A stretch of a thread's branches starts `at`, and the one before it ended at `since`.
+    fn resume(&mut self, _thread: Thread, _source: SourceId, _since: Instant, _at: Instant) {}
 
     /// Called now and then, and last of all: the place to write out what has gathered.
     fn flush(&mut self) -> Result<(), Self::Error> {

@@ -36,8 +36,10 @@ pub(super) struct Pairing<'a, S> {
     owners: FxHashMap<Owner, usize>,
     /// Who is running, on which source, and the index of their clock.
     running: Option<(Thread, SourceId, usize)>,
-    /// The branch that is being applied.
+    /// The branch that is being applied, unless it only marks where the trace begins.
     branch: Option<BranchId>,
+    /// When a frame that starts does so. It is ahead of the thread's clock as the thread resumes.
+    now: Instant,
 }
 
 impl<'a, S: CallSink> Pairing<'a, S> {
@@ -53,6 +55,7 @@ impl<'a, S: CallSink> Pairing<'a, S> {
             owners: FxHashMap::default(),
             running: None,
             branch: None,
+            now: Instant::default(),
         }
     }
 
@@ -68,9 +71,7 @@ impl<'a, S: CallSink> Pairing<'a, S> {
 
     fn open(&mut self, entry: Entry, function: Place, parent: Option<&mut Open<S::Frame>>) -> Open<S::Frame> {
         let (thread, source, clock) = self.running.expect("a frame starts only while a thread runs");
-        let branch = self.branch.map(|id| &self.session.branches()[id]);
-        let site =
-            branch.filter(|branch| entry != Entry::Unseen && branch.kind != Kind::Begin).map(Place::source);
+        let by = self.branch.filter(|_| entry != Entry::Unseen);
         self.calls += 1;
         let call = Call {
             id: self.calls,
@@ -80,8 +81,9 @@ impl<'a, S: CallSink> Pairing<'a, S> {
             source,
             entry,
             function,
-            site,
-            at: self.clocks[clock],
+            site: by.map(|id| Place::source(&self.session.branches()[id])),
+            by,
+            at: self.now,
         };
         let frame = self.sink.enter(&call, parent.map(|parent| &mut parent.frame));
         Open {
@@ -95,19 +97,15 @@ impl<'a, S: CallSink> Pairing<'a, S> {
     }
 
     fn close(&mut self, open: Open<S::Frame>, exit: Exit, mut parent: Option<&mut Open<S::Frame>>) {
-        let branch = self
-            .branch
-            .map(|id| &self.session.branches()[id])
-            .filter(|_| matches!(exit, Exit::Return | Exit::Tail));
-        let branch = branch
-            .filter(|branch| branch.kind != Kind::Begin)
-            .map(|it| (Place::source(it), Place::target(it)));
+        let by = self.branch.filter(|_| exit.is_seen());
+        let branch =
+            by.map(|id| &self.session.branches()[id]).map(|it| (Place::source(it), Place::target(it)));
         let mut total = open.own;
         total += open.children;
         if let Some(parent) = &mut parent {
             parent.children += total;
         }
-        let end = Return { exit, branch, at: self.clocks[open.clock], own: open.own, total };
+        let end = Return { exit, branch, by, at: self.clocks[open.clock], own: open.own, total };
         self.sink.leave(open.frame, &open.call, &end, parent.map(|parent| &mut parent.frame));
     }
 }
@@ -169,7 +167,8 @@ impl<S: CallSink> Replay for Pairing<'_, S> {
         self.weights.update(session.branches());
         let clock = self.switch_to(span.thread, span.source());
         let (time, cpu, is_selected) = (span.time(0), span.cpu(), span.is_selected);
-        self.clocks[clock] = Instant { time, cpu, is_selected, is_measured: false, ..self.clocks[clock] };
+        self.now = Instant { time, cpu, is_selected, is_measured: false, ..self.clocks[clock] };
+        self.sink.resume(span.thread, span.source(), self.clocks[clock], self.now);
         let stack = stacks.enter(span, self);
         let (branches, mut cycles, mut stamps) =
             (span.branches(), span.cycles().peekable(), span.measured().peekable());
@@ -184,14 +183,16 @@ impl<S: CallSink> Replay for Pairing<'_, S> {
                 ran.cycles += u64::from(at.value);
             }
             while stamps.next_if(|&stamped| stamped < position).is_some() {}
-            self.clocks[clock] = Instant {
+            self.now = Instant {
                 time: span.time(position),
                 is_measured: stamps.peek() == Some(&position),
                 instructions: self.clocks[clock].instructions + ran.instructions,
                 cpu,
                 is_selected,
             };
-            self.branch = Some(id);
+            self.clocks[clock] = self.now;
+            let is_begin = matches!(role, Role::Edge) && session.branches()[id].kind == Kind::Begin;
+            self.branch = (!is_begin).then_some(id);
             if let Some(Some(top)) = stack.top().filter(|_| span.is_selected) {
                 top.own += ran;
             }

@@ -100,40 +100,49 @@ impl Session {
         &self,
         group: impl FnMut(Thread) -> K + Send,
     ) -> Result<(CallGraph<'_, K>, Summary)> {
-        let graph = CallGraph {
-            functions: Functions::new(self.system()),
-            tree: CallTree::default(),
-            roots: Vec::new(),
-        };
-        let mut grower = Grower { session: self, graph, group, roots: FxHashMap::default() };
+        self.pruned_call_graph(group, |_, _| true)
+    }
+
+    /// The same, but a frame that `keeps` rejects counts as part of its caller.
+    pub fn pruned_call_graph<K: Clone + Eq + Hash + Send>(
+        &self,
+        group: impl FnMut(Thread) -> K + Send,
+        keeps: impl Fn(&Call, &Return) -> bool + Send,
+    ) -> Result<(CallGraph<'_, K>, Summary)> {
+        let functions = self.functions();
+        let graph = CallGraph { functions, tree: CallTree::default(), roots: Vec::new() };
+        let mut grower = Grower { session: self, graph, group, keeps, roots: FxHashMap::default() };
         let summary = self.calls(&mut grower)?;
-        let mut graph = grower.graph;
-        let is_selected =
-            |function: &crate::Function| self.options().filter.selects_code(self.system(), function.start);
-        let selected: Vec<_> = graph.functions.all().iter().map(is_selected).collect();
-        let paths = &mut graph.tree.paths;
+        let paths = &mut grower.graph.tree.paths;
         for index in (0..paths.len()).rev() {
             let path = &mut paths[index];
-            let Some((parent, function)) = path.step else { continue };
-            if !selected[function.index()] {
-                (path.calls, path.own) = (0, Counts::default());
-            }
+            let Some((parent, _)) = path.step else { continue };
             path.total += path.own;
             let total = path.total;
             paths[parent.index()].total += total;
         }
-        Ok((graph, summary))
+        Ok((grower.graph, summary))
     }
 }
 
-struct Grower<'a, K, G> {
+struct Grower<'a, K, G, P> {
     session: &'a Session,
     graph: CallGraph<'a, K>,
     group: G,
+    keeps: P,
     roots: FxHashMap<K, PathId>,
 }
 
-impl<K: Clone + Eq + Hash, G: FnMut(Thread) -> K> Grower<'_, K, G> {
+struct Frame {
+    function: FunctionId,
+    path: PathId,
+    /// The name of the thread that `path` was found for.
+    comm: CommId,
+    /// What ran in the frames that were pruned from it.
+    pruned: Counts,
+}
+
+impl<K: Clone + Eq + Hash, G: FnMut(Thread) -> K, P> Grower<'_, K, G, P> {
     fn root(&mut self, thread: Thread) -> PathId {
         *self.roots.entry((self.group)(thread)).or_insert_with_key(|key| {
             let root = self.graph.tree.add_root();
@@ -151,30 +160,46 @@ impl<K: Clone + Eq + Hash, G: FnMut(Thread) -> K> Grower<'_, K, G> {
     }
 }
 
-impl<K: Clone + Eq + Hash + Send, G: FnMut(Thread) -> K + Send> CallSink for Grower<'_, K, G> {
-    /// The path, and the name of the thread that it was found for.
-    type Frame = (PathId, CommId);
+impl<K, G, P> CallSink for Grower<'_, K, G, P>
+where
+    K: Clone + Eq + Hash + Send,
+    G: FnMut(Thread) -> K + Send,
+    P: Fn(&Call, &Return) -> bool + Send,
+{
+    type Frame = Frame;
     type Error = Error;
 
     #[inline]
-    fn enter(&mut self, call: &Call, parent: Option<&mut Self::Frame>) -> Self::Frame {
+    fn enter(&mut self, call: &Call, parent: Option<&mut Frame>) -> Frame {
+        let comm = call.thread.comm;
         let parent = match parent {
             None => self.root(call.thread),
-            Some((path, comm)) => {
+            Some(parent) => {
                 // Threads often name themselves once they run, and the open frames go with the new name.
-                if *comm != call.thread.comm {
-                    (*path, *comm) = (self.regroup(*path, call.thread), call.thread.comm);
+                if parent.comm != comm {
+                    (parent.path, parent.comm) = (self.regroup(parent.path, call.thread), comm);
                 }
-                *path
+                parent.path
             }
         };
-        (self.graph.tree.child(parent, self.graph.functions.at(call.function)), call.thread.comm)
+        let function = self.graph.functions.at(call.function);
+        Frame { function, path: self.graph.tree.child(parent, function), comm, pruned: Counts::default() }
     }
 
     #[inline]
-    fn leave(&mut self, (path, _): Self::Frame, call: &Call, end: &Return, _: Option<&mut Self::Frame>) {
-        let path = &mut self.graph.tree.paths[path.index()];
-        path.calls += u64::from(self.session.selects_frame(call, end));
-        path.own += end.own;
+    fn leave(&mut self, frame: Frame, call: &Call, end: &Return, parent: Option<&mut Frame>) {
+        let is_selected = self.graph.functions[frame.function].is_selected;
+        let mut own = frame.pruned;
+        if is_selected {
+            own += end.own;
+        }
+        match parent {
+            Some(parent) if !(self.keeps)(call, end) => parent.pruned += own,
+            _ => {
+                let path = &mut self.graph.tree.paths[frame.path.index()];
+                path.calls += u64::from(is_selected && self.session.selects_frame(call, end));
+                path.own += own;
+            }
+        }
     }
 }

@@ -32,6 +32,13 @@ pub enum Exit {
     Unseen,
 }
 
+impl Exit {
+    /// Whether the trace shows the function itself leaving.
+    pub fn is_seen(self) -> bool {
+        matches!(self, Self::Return | Self::Tail)
+    }
+}
+
 /// Keeps a `Data` with each frame. `parent` is absent for the outermost frame.
 pub(crate) trait Watcher {
     type Data;
