@@ -3,6 +3,7 @@
 mod args;
 mod diagnosis;
 mod dump;
+mod export;
 mod output;
 mod script;
 mod stats;
@@ -28,11 +29,13 @@ enum Command {
     Script(script::Args),
     Stats(stats::Args),
     Dump(dump::Args),
+    Export(export::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Script(args) => script::run(args),
+        Command::Export(args) => export::run(args),
         Command::Stats(args) => stats::run(args),
         Command::Dump(args) => dump::run(args),
     };

@@ -10,7 +10,7 @@ mod recorded;
 mod sink;
 mod source;
 mod spans;
-mod text;
+pub mod text;
 
 use std::num::{NonZeroU64, NonZeroUsize};
 

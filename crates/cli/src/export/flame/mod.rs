@@ -1,0 +1,140 @@
+//! Folded stacks and flame graphs.
+
+mod svg;
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use clap::ValueEnum;
+pub use svg::write_svg;
+use synth::{CallGraph, Counts, PathId};
+
+use super::Exported;
+use super::selection::Selection;
+
+/// What is counted.
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Weight {
+    #[default]
+    Instructions,
+    Branches,
+    Cycles,
+}
+
+impl Weight {
+    fn of(self, counts: Counts) -> u64 {
+        match self {
+            Self::Instructions => counts.instructions,
+            Self::Branches => counts.branches,
+            Self::Cycles => counts.cycles,
+        }
+    }
+
+    fn unit(self) -> &'static str {
+        match self {
+            Self::Instructions => "instructions",
+            Self::Branches => "branches",
+            Self::Cycles => "cycles",
+        }
+    }
+}
+
+/// The paths through the calls, under the names of their threads.
+pub struct Flames<'a> {
+    graph: CallGraph<'a, &'a str>,
+    weight: Weight,
+}
+
+/// A thread's name or a function, on one path.
+#[derive(Clone, Copy)]
+struct Flame<'a> {
+    name: &'a str,
+    path: PathId,
+    /// 0 for a thread's name.
+    level: usize,
+    /// The weight of all that is to its left.
+    start: u64,
+    own: u64,
+    total: u64,
+}
+
+type Out = BufWriter<File>;
+
+pub fn export(
+    selection: Selection,
+    weight: Weight,
+    file: File,
+    write: fn(&Flames, &mut Out) -> io::Result<()>,
+) -> Result<Exported> {
+    let session = selection.session;
+    let (graph, summary) = session.pruned_call_graph(
+        |thread| session.system().comm(thread.comm),
+        |call, end| selection.is_within_limits(call, end),
+    )?;
+    let flames = Flames { graph, weight };
+    let is_empty = flames.total() == 0;
+    if !is_empty {
+        let mut out = BufWriter::with_capacity(64 << 10, file);
+        write(&flames, &mut out)?;
+        out.flush()?;
+    }
+    Ok(Exported { summary, is_empty })
+}
+
+impl Flames<'_> {
+    fn total(&self) -> u64 {
+        self.graph.roots.iter().map(|&(_, root)| self.weight.of(self.graph.tree[root].total)).sum()
+    }
+
+    /// The flames that weigh `least` or more, each before those it calls, and neighbours in order of name.
+    fn at_least(&self, least: u64) -> impl Iterator<Item = Flame<'_>> {
+        let CallGraph { functions, tree, roots } = &self.graph;
+        let mut waiting = Vec::new();
+        self.lay_out(roots.clone(), 0, 0, &mut waiting);
+        std::iter::from_fn(move || {
+            let flame = std::iter::from_fn(|| waiting.pop()).find(|flame| flame.total >= least)?;
+            let named = |&child: &PathId| Some((functions[tree[child].step?.1].name.as_str(), child));
+            let children = tree[flame.path].children.iter().filter_map(named).collect();
+            self.lay_out(children, flame.level + 1, flame.start, &mut waiting);
+            Some(flame)
+        })
+    }
+
+    /// Adds neighbours to `waiting`, the leftmost last.
+    fn lay_out<'a>(
+        &self,
+        mut paths: Vec<(&'a str, PathId)>,
+        level: usize,
+        mut start: u64,
+        waiting: &mut Vec<Flame<'a>>,
+    ) {
+        paths.sort_unstable();
+        let first = waiting.len();
+        for (name, path) in paths {
+            let counted = &self.graph.tree[path];
+            let (own, total) = (self.weight.of(counted.own), self.weight.of(counted.total));
+            waiting.push(Flame { name, path, level, start, own, total });
+            start += total;
+        }
+        waiting[first..].reverse();
+    }
+}
+
+pub fn write_folded(flames: &Flames, out: &mut Out) -> io::Result<()> {
+    // The stack so far, and where each level of it ends.
+    let (mut line, mut ends) = (Vec::new(), vec![0]);
+    for flame in flames.at_least(1) {
+        ends.truncate(flame.level + 1);
+        line.truncate(ends[flame.level]);
+        line.extend((flame.level > 0).then_some(b';'));
+        line.extend(flame.name.bytes().map(|byte| if byte == b';' { b':' } else { byte }));
+        ends.push(line.len());
+        if flame.own > 0 {
+            for part in [&line[..], b" ", itoa::Buffer::new().format(flame.own).as_bytes(), b"\n"] {
+                out.write_all(part)?;
+            }
+        }
+    }
+    Ok(())
+}

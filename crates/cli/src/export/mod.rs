@@ -1,0 +1,167 @@
+//! `etmdecode export`.
+
+mod branch_stacks;
+mod feedback;
+mod flame;
+mod format;
+mod lcov;
+mod perfetto;
+mod profile;
+mod selection;
+mod sqlite;
+mod table;
+mod worker;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use format::Format;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use selection::{Limits, Selection};
+use synth::{Filter, Session, Summary};
+
+use crate::args::{FilterArgs, Input, Itrace};
+use crate::diagnosis;
+use crate::output::OutputFile;
+
+/// Write calls, profiles or coverage to a file that other tools open
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  etmdecode export -o calls.parquet                    Every call, for DuckDB
+  etmdecode export -o app.pftrace --min-duration 1us   A timeline for ui.perfetto.dev
+  etmdecode export -o flame.svg                        A flame graph
+  etmdecode export -o app.txt --format autofdo --dsos app")]
+pub struct Args {
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    /// What to write [default: what the file's extension says]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+
+    /// What folded stacks and flame graphs count [default: instructions]
+    #[arg(long, value_enum)]
+    weight: Option<flame::Weight>,
+
+    /// The period and depth of branch stacks [default: i1000il64]. In any format, Z ignores
+    /// timestamps and T trusts them
+    #[arg(long, value_name = "LETTERS")]
+    itrace: Option<Itrace>,
+
+    #[command(flatten)]
+    limits: Limits,
+
+    #[command(flatten)]
+    input: Input,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+/// What a format has done.
+struct Exported {
+    summary: Summary,
+    /// Whether the file has nothing of the trace in it.
+    is_empty: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let format = args.format.map_or_else(|| Format::of(&args.output), Ok)?;
+    args.check(format)?;
+    let output = OutputFile::create(&args.output, &args.input.input)?;
+    ensure!(
+        format.is_text() || !output.file().is_terminal(),
+        "{format} is not text. Give -o a file, or redirect the output"
+    );
+
+    let (bar, progress) = progress_bar()?;
+    let (filter, timestamps) = (args.filter.filter(), args.itrace.unwrap_or_default().timestamps);
+    let session =
+        args.input.open_trace(synth::Options { filter, timestamps, progress, ..args.input.options() })?;
+    let exported = args.export(format, &session, &output);
+    bar.finish_and_clear();
+    let Exported { summary, is_empty } =
+        exported.with_context(|| format!("{} was not written", args.output.display()))?;
+
+    diagnosis::conclude(&session, &summary)?;
+    ensure!(!is_empty, "there is nothing to export: {}", args.why_empty(format, &session));
+    output.commit()
+}
+
+impl Args {
+    /// Refuses the options that would have no effect on `format`.
+    fn check(&self, format: Format) -> Result<()> {
+        ensure!(
+            format.has_calls() || self.limits == Limits::default(),
+            "--min-duration and --max-depth choose among calls, and {format} has none. Use --time, --tid or --dsos"
+        );
+        ensure!(
+            self.weight.is_none() || matches!(format, Format::Folded | Format::Svg),
+            "--weight is for folded and svg, not for {format}"
+        );
+        let Some(itrace) = self.itrace.filter(Itrace::selects_output) else { return Ok(()) };
+        ensure!(format == Format::Perf, "with {format}, --itrace takes only Z and T");
+        let others = Itrace { instructions: None, branch_stack: 0, call_chain: 0, ..itrace };
+        ensure!(!others.selects_output(), "with {format}, --itrace takes only i, l, g, Z and T");
+        Ok(())
+    }
+
+    fn export(&self, format: Format, session: &Session, output: &OutputFile) -> Result<Exported> {
+        let (selection, file) = (Selection::new(session, self.limits)?, output.file().try_clone()?);
+        let weight = self.weight.unwrap_or_default();
+        match format {
+            Format::Csv => table::export(selection, table::Text::csv(file)),
+            Format::Jsonl => table::export(selection, table::Text::json_lines(file)),
+            Format::Parquet => table::export(selection, table::Parquet::new(file)?),
+            Format::Sqlite => {
+                sqlite::export(selection, output.path().context("a database must be a regular file")?)
+            }
+            Format::Perfetto => perfetto::export(selection, file),
+            Format::Folded => flame::export(selection, weight, file, flame::write_folded),
+            Format::Svg => flame::export(selection, weight, file, flame::write_svg),
+            Format::Autofdo => feedback::export(session, feedback::Dialect::AutoFdo, file),
+            Format::Bolt => feedback::export(session, feedback::Dialect::Bolt, file),
+            Format::Perf => branch_stacks::export(session, self.itrace.unwrap_or_default(), output),
+            Format::Lcov => lcov::export(session, file),
+        }
+    }
+
+    fn why_empty(&self, format: Format, session: &Session) -> String {
+        let filtered = session.options().filter != Filter::default() || self.limits != Limits::default();
+        let filters =
+            "the filters match nothing that ran; `etmdecode script` shows the threads, times and names";
+        let own = match format {
+            Format::Lcov => {
+                "no binary that ran has line information. Build with -g, or give --search the debug files"
+            }
+            Format::Perf => "the trace is shorter than one period. Try --itrace=i100il64",
+            _ if self.weight == Some(flame::Weight::Cycles) => {
+                "the trace has no cycle counts. Record with `-e cs_etm/cycacc/` or `-e intel_pt/cyc/`"
+            }
+            _ if filtered => return filters.into(),
+            _ => "the code that ran has nothing that this format counts",
+        };
+        if filtered { format!("either {filters}, or {own}") } else { own.into() }
+    }
+}
+
+type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+/// A bar on standard error, and what moves it if that is a terminal.
+fn progress_bar() -> Result<(ProgressBar, Option<Progress>)> {
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% of {total_bytes}, {eta} left")?;
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    let shown = bar.clone();
+    let advance = move |done, total| {
+        shown.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        })
+    };
+    let progress = (!bar.is_hidden()).then(|| Arc::new(advance) as Progress);
+    Ok((bar, progress))
+}
