@@ -40,6 +40,7 @@ pub struct Capture {
     pub features: Features,
     /// What was wrong with the capture but did not stop it from being read.
     pub warnings: Vec<Warning>,
+    pub(crate) inputs: crate::archive::Inputs,
     pub(crate) records: perf::Store,
     pub(crate) trace_event: Option<usize>,
     pub(crate) no_trace: Option<NoTrace>,

@@ -28,6 +28,7 @@ id! {
 }
 id! {
     /// A CoreSight trace channel ID, which tells the sources in a formatted buffer apart.
+    #[derive(serde::Serialize, serde::Deserialize)]
     TraceId(u8)
 }
 id! {

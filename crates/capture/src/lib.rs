@@ -3,6 +3,7 @@
 //! A [`Capture`] looks the same whatever it came from. The [`perf`] module has the parts of the
 //! perf.data format and its writer.
 
+mod archive;
 mod bare;
 mod buffer;
 mod capture;
@@ -17,6 +18,7 @@ mod sideband;
 pub mod tracepoint;
 mod unit;
 
+pub use archive::Archive;
 pub use bare::{Binary, RawFormat, RawOptions, Register, parse_number};
 pub use buffer::{Buffer, FrameKind, Framing, Queue, Seam, SourceTable};
 pub use capture::{Arch, Capture, Recorder, Source, ThreadIdIn};

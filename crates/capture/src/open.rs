@@ -1,14 +1,16 @@
 //! Tells the kinds of input apart.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
 
 use crate::bare::{self, SNAPSHOT_FILE};
 use crate::unit::PT_SYNC;
-use crate::{Capture, Error, RawOptions, Recorder, Result, file, perf};
+use crate::{Capture, Error, RawOptions, Recorder, Result, archive, file, perf};
 
 impl Capture {
-    /// Opens a perf.data file, a `perf record --kcore` folder or a snapshot folder. `-` is
-    /// standard input.
+    /// Opens a perf.data file, a `perf record --kcore` folder, a snapshot folder or an archive. `-`
+    /// is standard input.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(path, &RawOptions::default())
     }
@@ -17,23 +19,28 @@ impl Capture {
     /// buffer, if any option is given.
     pub fn open_with(path: impl AsRef<Path>, options: &RawOptions) -> Result<Self> {
         let path = path.as_ref();
-        let main = if path.is_dir() {
-            let snapshot = Some(bare::find_file(path, SNAPSHOT_FILE)).filter(|index| index.is_file());
-            let problem = "this folder has no snapshot.ini, data or perf.data; name the capture file itself";
-            snapshot.or_else(|| perf::main_file(path)).ok_or_else(|| Error::invalid(path, problem))?
-        } else {
-            path.to_owned()
-        };
+        let main = main_file(path)?;
+        let bytes = file::map(&main)?;
+        if !archive::is_archive(&bytes) {
+            return Self::read(path, main, bytes, options.clone());
+        }
+        let (unpacked, main, mut archived) = archive::unpack(path, &bytes)?;
+        archived.amend(options.clone());
+        let bytes = file::map(&main)?;
+        let mut capture = Self::read(path, main, bytes, archived)?;
+        capture.inputs.archive = Some(unpacked);
+        Ok(capture)
+    }
+
+    /// Reads the `bytes` of `main`, which is the file that `path` stands for.
+    fn read(path: &Path, main: PathBuf, bytes: Bytes, options: RawOptions) -> Result<Self> {
+        let meant_raw = options != RawOptions::default() || bytes.starts_with(&PT_SYNC);
         let mut capture = if main.file_name().is_some_and(|name| name.eq_ignore_ascii_case(SNAPSHOT_FILE)) {
             bare::read_snapshot(&main)?
+        } else if meant_raw && !perf::is_perf_data(&bytes) {
+            bare::read_raw(&main, bytes.clone(), &options)?
         } else {
-            let bytes = file::map(&main)?;
-            let meant_raw = *options != RawOptions::default() || bytes.starts_with(&PT_SYNC);
-            if meant_raw && !perf::is_perf_data(&bytes) {
-                bare::read_raw(&main, bytes, options)?
-            } else {
-                perf::read_file(&main, &bytes)?
-            }
+            perf::read_file(&main, &bytes)?
         };
         if let Some(option) = options.raw_only().filter(|_| capture.recorder != Recorder::Raw) {
             return Err(Error::invalid(
@@ -43,7 +50,17 @@ impl Capture {
         }
         capture.path = path.to_owned();
         capture.folder = file::folder_of(&main).to_owned();
-        bare::add_code(&mut capture, options)?;
+        bare::add_code(&mut capture, &options)?;
+        (capture.inputs.main, capture.inputs.options) = ((main, bytes), options);
         Ok(capture)
     }
+}
+
+fn main_file(path: &Path) -> Result<PathBuf> {
+    if !path.is_dir() {
+        return Ok(path.to_owned());
+    }
+    let snapshot = Some(bare::find_file(path, SNAPSHOT_FILE)).filter(|index| index.is_file());
+    let problem = "this folder has no snapshot.ini, data or perf.data; name the capture file itself";
+    snapshot.or_else(|| perf::main_file(path)).ok_or_else(|| Error::invalid(path, problem))
 }

@@ -315,7 +315,7 @@ bitflags::bitflags! {
 }
 
 /// An ELF file that the user named.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Program {
     /// The file.
     pub path: PathBuf,

@@ -1,5 +1,6 @@
 //! Shows exactly what ran, from Arm CoreSight and Intel PT hardware trace.
 
+mod archive;
 mod args;
 mod diagnosis;
 mod dump;
@@ -30,6 +31,7 @@ enum Command {
     Stats(stats::Args),
     Dump(dump::Args),
     Export(export::Args),
+    Archive(archive::Args),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +40,7 @@ fn main() -> ExitCode {
         Command::Export(args) => export::run(args),
         Command::Stats(args) => stats::run(args),
         Command::Dump(args) => dump::run(args),
+        Command::Archive(args) => archive::run(args),
     };
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {

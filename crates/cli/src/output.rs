@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 
-pub use file::OutputFile;
+pub use file::{OutputFile, remove_on_signal};
 
 /// Standard output, without the line buffering that would search every byte for a newline.
 pub fn stdout() -> io::Result<File> {

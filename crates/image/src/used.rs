@@ -9,7 +9,7 @@ use crate::dso::Dso;
 use crate::files::relative;
 use crate::find::{Binary, CACHE, DEBUG_ROOT};
 use crate::jit::perf_map_path;
-use crate::kernel::{KALLSYMS, Kernel};
+use crate::kernel::{self, KALLSYMS, Kernel};
 use crate::load::Origin;
 
 /// A file that supplied code, symbols or source lines.
@@ -59,13 +59,17 @@ impl Layout {
         let cached = dso.recorded_build_id().map(|id| Path::new(CACHE).join(id.path("/elf")));
         let places: Vec<_> = [relative(path)].into_iter().chain(cached).collect();
         self.add(dso.name(), (&binary.path, contents), dso.build_id(), &places);
+        self.add_debug_files(dso, binary, &relative(path).with_file_name(CACHE));
+    }
 
+    /// Those that only a debug link leads to go in the folder `linked`.
+    fn add_debug_files(&mut self, dso: &Dso, binary: &Binary, linked: &Path) {
         let symbols =
             dso.names().file.iter().filter_map(|(path, file)| Binary::parse(path, file.clone(), None).ok());
         for debug in symbols.chain(dso.dwarf().into_iter().flat_map(|dwarf| dwarf.files.clone())) {
             let place = match (debug.build_id(), binary.elf.debug_link()) {
                 (Some(id), _) => Path::new(DEBUG_ROOT).join(id.path(".debug")),
-                (None, Some((name, _))) => relative(path).with_file_name(CACHE).join(relative(&name)),
+                (None, Some((name, _))) => linked.join(relative(&name)),
                 (None, None) => continue,
             };
             self.add(
@@ -81,6 +85,10 @@ impl Layout {
 /// Files that are part of the capture, or that the user gave with it as `--elf` or `--bin`, are left out.
 pub(crate) fn used_files(dsos: &[Dso], kernel: &Kernel) -> Vec<UsedFile> {
     let mut layout = Layout::default();
+    let is_named = |wanted| kernel.named_files().any(|(name, ..)| name == wanted);
+    for (name, path, contents) in kernel.named_files() {
+        layout.add(kernel::NAME, (path, contents), None, &[Path::new(kernel::NAMED).join(name)]);
+    }
     for (dso, image) in dsos.iter().filter_map(|dso| Some((dso, dso.image.get()?))) {
         let names = dso.names();
         match (&dso.origin, &image.binary, &names.file) {
@@ -89,7 +97,13 @@ pub(crate) fn used_files(dsos: &[Dso], kernel: &Kernel) -> Vec<UsedFile> {
                     wanted.extracted_path().filter(|_| binary.file.len() == binary.elf.data.len());
                 layout.add_binary(dso, binary, extracted.as_ref().unwrap_or(&wanted.path));
             }
-            (Origin::Kernel, Some(binary), _) => layout.add_binary(dso, binary, "vmlinux"),
+            (Origin::Kernel, Some(binary), _) if !is_named("vmlinux") => {
+                layout.add_binary(dso, binary, "vmlinux")
+            }
+            (Origin::Kernel | Origin::Program(_), Some(binary), _) => {
+                let linked = Path::new(DEBUG_ROOT).join(relative(&dso.path)).with_file_name("");
+                layout.add_debug_files(dso, binary, &linked);
+            }
             (Origin::Jit { path, file, .. }, ..) => {
                 layout.add(dso.name(), (path, file), None, &[relative(&dso.path)])
             }
@@ -101,8 +115,9 @@ pub(crate) fn used_files(dsos: &[Dso], kernel: &Kernel) -> Vec<UsedFile> {
     }
     if let Some((listing, path)) =
         kernel.listing_read().and_then(|listing| Some((listing, listing.path.as_ref()?)))
+        && !is_named("kallsyms")
     {
-        layout.add(crate::kernel::NAME, (path, &listing.text), None, &[relative(KALLSYMS)]);
+        layout.add(kernel::NAME, (path, &listing.text), None, &[relative(KALLSYMS)]);
     }
     layout.files
 }

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::device::REGISTERS;
 use super::ini::parse_number;
 use crate::{Program, TraceId};
 
 /// Describes a raw buffer, and names code for any kind of capture.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RawOptions {
     /// `--config`: a snapshot's device file for each trace unit.
     pub configs: Vec<PathBuf>,
@@ -46,7 +48,8 @@ impl RawOptions {
 }
 
 /// How a file of trace bytes is packed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum RawFormat {
     /// `frames`: 16-byte frames from the first byte on, as in an ETB, ETF or ETR.
     Frames,
@@ -92,8 +95,20 @@ impl FromStr for Register {
     }
 }
 
+impl Serialize for Register {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}={:#x}", self.name, self.value))
+    }
+}
+
+impl<'de> Deserialize<'de> for Register {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
 /// A file that is a copy of memory: `FILE@ADDRESS`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binary {
     /// The file.
     pub path: PathBuf,

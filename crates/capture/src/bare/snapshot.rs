@@ -22,7 +22,6 @@ pub const SNAPSHOT_FILE: &str = "snapshot.ini";
 pub fn read_snapshot(index: &Path) -> Result<Capture> {
     let folder = file::folder_of(index);
     let index = Ini::read(index)?;
-    let metadata = Ini::read(&find_file(folder, index.section("trace").require("metadata")?))?;
     let capture = Capture { recorder: Recorder::Snapshot, ..Capture::default() };
     let mut reader = Reader {
         folder,
@@ -32,11 +31,12 @@ pub fn read_snapshot(index: &Path) -> Result<Capture> {
         refusals: Vec::new(),
     };
 
+    let metadata = reader.ini(index.section("trace").require("metadata")?)?;
     let mut cores = FxHashMap::default();
     let mut units = Vec::new();
     let mut dumps = Vec::new();
     for (_, name) in index.section("device_list").entries {
-        let ini = Ini::read(&find_file(folder, name))?;
+        let ini = reader.ini(name)?;
         let device = ini.section("device");
         let key = device.require("name")?.to_lowercase();
         match device.require("class")?.to_lowercase().as_str() {
@@ -89,6 +89,11 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn ini(&mut self, name: &str) -> Result<Ini> {
+        let path = find_file(self.folder, name);
+        Ini::read(&path).inspect(|_| self.capture.inputs.others.push(path.clone()))
+    }
+
     fn map(&mut self, section: Section) -> Result<(PathBuf, Result<Bytes, String>)> {
         let path = find_file(self.folder, section.require("file")?);
         let bytes = match self.files.get(&path) {
@@ -224,6 +229,7 @@ impl Reader<'_> {
 
     fn finish(self) -> Capture {
         let mut capture = self.capture;
+        capture.inputs.others.extend(self.files.into_keys());
         // Cores that share a dump share its faults.
         let mut seen = FxHashSet::default();
         capture.warnings.retain(|warning| seen.insert(warning.to_string()));

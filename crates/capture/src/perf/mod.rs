@@ -26,7 +26,7 @@ pub use aux_area::{Aux, AuxFlags, Auxtrace, HwId};
 pub use event::{Attr, AttrFlags, Event, SampleType};
 pub use features::Features;
 pub use metadata::{CoreSightCpu, CoreSightInfo, PtInfo, TraceInfo};
-pub(crate) use reader::{is_perf_data, main_file, read_file};
+pub(crate) use reader::{MAIN_FILE, is_perf_data, main_file, read_file};
 pub use sample::{BranchEntry, Sample};
 pub(crate) use store::Store;
 pub(crate) use wire::Cursor;

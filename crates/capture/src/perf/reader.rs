@@ -19,7 +19,7 @@ use crate::payload::Payload;
 use crate::{Arch, BuildId, Capture, Error, Moment, Recorder, Result, Warning, file};
 
 /// The file that has the header, in a folder that perf made.
-const MAIN_FILE: &str = "data";
+pub const MAIN_FILE: &str = "data";
 /// The kind of `EVENT_UPDATE` that names an event.
 const UPDATE_NAME: u64 = 2;
 
@@ -51,6 +51,7 @@ pub fn read_file(path: &Path, bytes: &Bytes) -> Result<Capture> {
         let parts = (0..).map(|number| path.with_extension(number.to_string()));
         for part in parts.take_while(|part| part.is_file()) {
             reader.stretch(Stretch { offset: 0, bytes: file::map(&part)? });
+            reader.capture.inputs.others.push(part);
         }
     }
     if reader.capture.events.is_empty() {

@@ -10,11 +10,11 @@ use decoder::Engine;
 use synth::Session;
 
 use super::raw::RawArgs;
-use crate::output::warn;
+use crate::output::{remove_on_signal, warn};
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// A perf.data file, a `perf record --kcore` or snapshot folder, a raw buffer, or - for standard input
+    /// A perf.data file, a `perf record --kcore` or snapshot folder, a raw buffer, an archive, or - for standard input
     #[arg(short, long, value_name = "PATH", default_value = "perf.data")]
     pub input: PathBuf,
 
@@ -106,6 +106,7 @@ impl Input {
     /// Opens the capture, which need not have any trace, and warns of what is wrong with it.
     pub fn open(&self, options: synth::Options) -> Result<Session> {
         let capture = Capture::open_with(&self.input, &self.raw.options())?;
+        capture.unpacked_in().map(remove_on_signal).transpose()?;
         capture.warnings.iter().for_each(warn);
         Ok(Session::new(capture, options)?)
     }

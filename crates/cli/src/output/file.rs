@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tempfile::TempPath;
 
-/// Every temporary file so far, for a signal to remove.
+/// Every temporary file and folder so far, for a signal to remove.
 static TEMPORARY: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// A temporary file that takes the place of its target on [`commit`](Self::commit), and is removed
@@ -80,6 +80,16 @@ impl OutputFile {
     }
 }
 
+/// Has a temporary folder removed if the program is interrupted.
+pub fn remove_on_signal(folder: &Path) -> io::Result<()> {
+    let mut all = TEMPORARY.lock();
+    if all.is_empty() {
+        clean_up_on_signals()?;
+    }
+    all.push(folder.into());
+    Ok(())
+}
+
 fn is_part_of(target: &Path, metadata: &Metadata, input: &Path) -> bool {
     let input = if input == Path::new("-") { Path::new("/dev/stdin") } else { input };
     fs::metadata(input).is_ok_and(|input| (input.dev(), input.ino()) == (metadata.dev(), metadata.ino()))
@@ -96,7 +106,7 @@ fn clean_up_on_signals() -> io::Result<()> {
     std::thread::spawn(move || {
         for signal in &mut signals {
             let all = TEMPORARY.lock();
-            all.iter().for_each(|path| drop(fs::remove_file(path)));
+            all.iter().for_each(|path| drop(fs::remove_file(path).or_else(|_| fs::remove_dir_all(path))));
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     });

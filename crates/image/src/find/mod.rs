@@ -57,8 +57,9 @@ impl Finder {
         };
 
         let beside = |name| Some(capture.folder.join(name)).filter(|folder| folder.is_dir());
-        let symfs = options.symfs.clone().or_else(|| beside("symfs"));
-        let roots: Vec<_> = symfs.into_iter().chain(beside("binary_cache")).collect();
+        // A symfs that the user names adds to an archive's, and replaces any other.
+        let own = beside("symfs").filter(|_| options.symfs.is_none() || capture.unpacked_in().is_some());
+        let roots: Vec<_> = options.symfs.iter().cloned().chain(own).chain(beside("binary_cache")).collect();
         let cache = (options.buildid_dir.clone())
             .or_else(|| env::var_os("PERF_BUILDID_DIR").map(PathBuf::from))
             .or_else(|| Some(env::home_dir()?.join(CACHE)));

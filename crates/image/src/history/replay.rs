@@ -109,7 +109,7 @@ impl<'a> Replay<'a> {
             let lowest =
                 segments.iter().map(|segment| segment.address).min().ok_or(refuse(Rejection::NoCode))?;
             let shift = address.map_or(0, |address| self.load_address(address).wrapping_sub(lowest));
-            let dso = self.add(&path.to_string_lossy(), Origin::Program(Box::new(binary)));
+            let dso = self.add(&self.capture.name_of(path), Origin::Program(Box::new(binary)));
             // Firmware also runs code from segments of data. Those that are marked as code go on top.
             for segment in segments.iter().rev().filter(|segment| segment.size > 0) {
                 let range = span(segment.address.wrapping_add(shift), segment.size);
@@ -123,8 +123,8 @@ impl<'a> Replay<'a> {
         let mut dumps = Vec::new();
         for dump in &self.capture.sideband.dumps {
             let start = self.load_address(dump.address);
-            let dso =
-                self.add(&dump.path.to_string_lossy(), Origin::Dump(Memory::at(start, dump.bytes.clone())));
+            let dso = self
+                .add(&self.capture.name_of(&dump.path), Origin::Dump(Memory::at(start, dump.bytes.clone())));
             let mapping = Mapping::new(span(start, dump.bytes.len() as u64), dso, 0);
             dumps.push((mapping, Audience { space: dump.space, source: dump.source }));
         }

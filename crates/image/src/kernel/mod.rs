@@ -28,6 +28,9 @@ pub(crate) const NAME: &str = "[kernel.kallsyms]";
 /// Where a symfs keeps kallsyms.
 pub(crate) const KALLSYMS: &str = "/proc/kallsyms";
 
+/// Where an archive's symfs keeps the files that were given with `-k` and `--kallsyms`.
+pub(crate) const NAMED: &str = ".kernel";
+
 /// A kallsyms file that was read.
 pub(crate) struct Listing {
     /// `None` for one that is part of the capture.
@@ -55,6 +58,7 @@ pub(crate) struct Kernel {
     reference: Option<(String, u64)>,
     release: String,
     named_vmlinux: Option<Binary>,
+    named_kcore: Option<Binary>,
     named_kallsyms: Option<(Option<PathBuf>, Bytes)>,
     stored_kallsyms: Option<Bytes>,
     vmlinux: OnceLock<Result<Vmlinux, Cause>>,
@@ -84,9 +88,15 @@ impl Kernel {
                 Err(Error::File { option: "--kallsyms", path: path.clone(), rejection })
             }
         };
-        let named_vmlinux = options.vmlinux.as_ref().map(open_vmlinux).transpose()?;
+        let archived = |name| {
+            let folder = capture.unpacked_in().map(|_| capture.folder.join("symfs").join(NAMED))?;
+            Some(folder.join(name)).filter(|path| path.is_file())
+        };
+        let vmlinux = options.vmlinux.clone().or_else(|| archived("vmlinux"));
+        let kallsyms = options.kallsyms.clone().or_else(|| archived("kallsyms"));
+        let named_vmlinux = vmlinux.as_ref().map(open_vmlinux).transpose()?;
         let named_kallsyms =
-            options.kallsyms.as_ref().map(read_kallsyms).transpose()?.or_else(|| {
+            kallsyms.as_ref().map(read_kallsyms).transpose()?.or_else(|| {
                 Some((None, crate::files::map(&capture.kcore_dir.as_ref()?.join("kallsyms")).ok()?))
             });
         // As in perf, a kcore is also taken from beside a file named kallsyms, if they are of this boot.
@@ -97,7 +107,7 @@ impl Kernel {
                     == Some(*address)
             })
         };
-        let beside_kallsyms = (options.kallsyms.as_deref())
+        let beside_kallsyms = (kallsyms.as_deref())
             .filter(|path| path.ends_with("kallsyms") && path.with_file_name("kcore").exists())
             .filter(|_| named_kallsyms.as_ref().is_some_and(is_of_this_boot));
         let kcore_dir = capture.kcore_dir.as_deref().or(beside_kallsyms.and_then(Path::parent));
@@ -107,7 +117,8 @@ impl Kernel {
         Ok(Self {
             extent: (map.is_some() || is_mentioned)
                 .then(|| extent(map, capture.arch, named_vmlinux.as_ref())),
-            kcore: kcore.map(|kcore| kcore.elf.memory(0)).unwrap_or_default(),
+            kcore: kcore.as_ref().map(|kcore| kcore.elf.memory(0)).unwrap_or_default(),
+            named_kcore: kcore.filter(|_| capture.kcore_dir.is_none()),
             reference,
             release: capture.features.os_release.clone(),
             stored_kallsyms: capture.sideband.kallsyms.clone(),
@@ -118,6 +129,15 @@ impl Kernel {
             named_vmlinux,
             named_kallsyms,
         })
+    }
+
+    /// The files that the user gave, each with its name under [`NAMED`] and where it was found.
+    pub fn named_files(&self) -> impl Iterator<Item = (&'static str, &Path, &Bytes)> {
+        let binaries = [("vmlinux", &self.named_vmlinux), ("kcore", &self.named_kcore)];
+        let binaries = binaries.into_iter().filter_map(|(name, file)| Some((name, file.as_ref()?)));
+        let kallsyms =
+            self.named_kallsyms.iter().filter_map(|(path, text)| Some(("kallsyms", path.as_deref()?, text)));
+        binaries.map(|(name, binary)| (name, binary.path.as_path(), &binary.file)).chain(kallsyms)
     }
 
     pub fn vmlinux(&self, finder: &Finder) -> &Result<Vmlinux, Cause> {

@@ -1,0 +1,97 @@
+//! One file that holds a capture, the options that describe it, and its binaries.
+//!
+//! It is a tar file compressed with zstd. The manifest comes first, and the binaries are in a
+//! `symfs` folder beside the capture.
+
+mod read;
+mod write;
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+pub(crate) use read::{is_archive, unpack};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+pub use write::Archive;
+
+use crate::{Capture, RawOptions};
+
+const MANIFEST: &str = "etmdecode.json";
+const VERSION: u32 = 1;
+/// The folder of the capture's own files.
+const CAPTURE: &str = "capture";
+const SYMFS: &str = "capture/symfs";
+
+/// How to open what is in an archive. Paths are relative to its top.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    version: u32,
+    input: PathBuf,
+    options: RawOptions,
+    /// What each file was called before it was archived.
+    origins: BTreeMap<PathBuf, String>,
+}
+
+/// What a capture was read from.
+#[derive(Debug, Default)]
+pub(crate) struct Inputs {
+    /// The file that was opened first, and its bytes, which a pipe cannot give again.
+    pub main: (PathBuf, Bytes),
+    /// The files that it led to.
+    pub others: Vec<PathBuf>,
+    pub options: RawOptions,
+    pub archive: Option<Unpacked>,
+}
+
+/// An archive's files, which are removed when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Unpacked {
+    folder: TempDir,
+    origins: BTreeMap<PathBuf, String>,
+}
+
+impl Capture {
+    /// The temporary folder that the capture's archive was unpacked into, if it came in one.
+    pub fn unpacked_in(&self) -> Option<&Path> {
+        self.inputs.archive.as_ref().map(|archive| archive.folder.path())
+    }
+
+    /// The name to show for one of the capture's files: the one that it had before any archiving.
+    pub fn name_of(&self, file: &Path) -> String {
+        let origin =
+            || self.inputs.archive.as_ref()?.origins.get(file.strip_prefix(self.unpacked_in()?).ok()?);
+        origin().cloned().unwrap_or_else(|| file.to_string_lossy().into_owned())
+    }
+}
+
+impl RawOptions {
+    /// Adds the code that `newer` names, and takes its word on everything else that it gives.
+    pub(crate) fn amend(&mut self, newer: RawOptions) {
+        let RawOptions { configs, core, registers, trace_ids, format, wrap, programs, binaries, maps } =
+            newer;
+        if !configs.is_empty() {
+            self.configs = configs;
+        }
+        if !trace_ids.is_empty() {
+            self.trace_ids = trace_ids;
+        }
+        (self.core, self.maps) = (core.or(self.core.take()), maps.or(self.maps.take()));
+        (self.format, self.wrap) = (format.or(self.format), wrap.or(self.wrap));
+        self.registers.extend(registers);
+        self.programs.extend(programs);
+        self.binaries.extend(binaries);
+    }
+
+    fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        (self.configs.iter_mut().chain(&mut self.maps))
+            .chain(self.programs.iter_mut().map(|program| &mut program.path))
+            .chain(self.binaries.iter_mut().map(|binary| &mut binary.path))
+    }
+}
+
+/// `path` without its `.` parts, if it stays inside any folder that it is joined to.
+fn confined(path: &Path) -> Option<PathBuf> {
+    let parts = path.components().filter(|part| *part != Component::CurDir);
+    parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
+}

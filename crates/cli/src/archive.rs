@@ -1,0 +1,82 @@
+//! `etmdecode archive`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use capture::Archive;
+use synth::Session;
+
+use crate::args::Input;
+use crate::diagnosis;
+use crate::output::{self, OutputFile};
+
+/// Pack a capture and every binary that it executed into one file, which -i opens on any machine
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  etmdecode archive -o trace.tar.zst                       On the machine that recorded ./perf.data
+  etmdecode script -i trace.tar.zst -F +callindent         Anywhere else")]
+pub struct Args {
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "trace.tar.zst")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    write(&args.input.open(args.input.options())?, &args.output)
+}
+
+/// Decodes the capture to learn which binaries ran, and writes it with them to `target`.
+///
+/// Binaries that cannot be found are warned of and left out, so that the trace itself is never lost.
+pub fn write(session: &Session, target: &Path) -> Result<()> {
+    let (capture, system) = (session.capture(), session.system());
+    let out = OutputFile::create(target, &capture.path)?;
+    ensure!(!out.file().is_terminal(), "an archive is not text; name a file with -o, or redirect the output");
+    let mut archive = Archive::of(capture)?;
+
+    let (_, summary) = session.count()?;
+    let mut is_sampled = false;
+    for sample in session.ordinary_samples() {
+        is_sampled = true;
+        let ends = sample.record.branch_stack.iter().flat_map(|entry| [entry.from, entry.to]);
+        for place in
+            sample.call_chain().chain(ends.map(|address| sample.locate(address))).chain([sample.place])
+        {
+            place.symbol(system);
+        }
+    }
+    if !is_sampled {
+        capture.require_trace()?;
+    }
+    let files = system.used_files();
+    files.iter().for_each(|file| archive.add_binary(&file.symfs_path, file.contents.clone()));
+    ensure_distinct(target, files.iter().map(|file| file.found_at.as_path()).chain(archive.sources()))?;
+    archive.write(out.file()).with_context(|| format!("cannot write {}", target.display()))?;
+    out.commit()?;
+
+    diagnosis::warn_of_binaries(&if is_sampled { system.problems() } else { summary.problems(system) });
+    output::tell(
+        "note",
+        format_args!(
+            "wrote {} (files of code and symbols found: {})",
+            target.display(),
+            files.len() + capture.sideband.programs.len()
+        ),
+    );
+    Ok(())
+}
+
+fn ensure_distinct<'a>(target: &Path, mut inputs: impl Iterator<Item = &'a Path>) -> Result<()> {
+    let Ok(replaced) = target.canonicalize() else { return Ok(()) };
+    ensure!(
+        !inputs.any(|input| input.canonicalize().is_ok_and(|input| input == replaced)),
+        "{} is one of the files to archive; choose another name with -o",
+        target.display()
+    );
+    Ok(())
+}
