@@ -1,10 +1,10 @@
-/* A TCG plugin for qemu-user 7.2 that logs what a program executes.
+/* A TCG plugin for QEMU 7.2 that logs what a program executes, or a whole aarch64 machine on one host thread.
  *
  * Arguments: folder=DIR, where the logs go and where this plugin lies as plugin.so; root=DIR, QEMU's -L;
  * limit=N, the number of blocks after which every process ends.
  *
- * DIR/blocks describes each translated block, and DIR/TID is the log of one thread. Both are made of
- * 32-bit words; simulator/src/qemu/log.rs reads them and describes the records.
+ * DIR/blocks describes each translated block, and DIR/TID is the log of one thread, or DIR/0 that of a
+ * machine. Both are made of 32-bit words; simulator/src/qemu/log.rs reads them and describes the records.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -50,12 +50,13 @@ static const struct guest {
   x86_64 = {4, 7, 6, 21, 22, 9, 10, 56, 57, 58, 59, 202, 61, 60, 231, 13}, *guest;
 
 enum { MOVE_SP = 1u << 30, RECORD = 2u << 30 };
-enum { SET_SP, SYSCALL, AWAIT, SPAWN, MAP, EXEC, SIGNAL };
+enum { SET_SP, SYSCALL, AWAIT, SPAWN, MAP, EXEC, SIGNAL, CPU };
 enum { CAPACITY = 1 << 16, LARGEST_RECORD = 2048, SMALLEST_SIGNAL_FRAME = 512 };
 
 struct block {
     u64 address;
     u32 number;
+    u32 first, last; /* instructions, of a machine only */
 };
 
 static __thread struct thread {
@@ -73,7 +74,7 @@ static struct {
 static const char *folder, *root;
 static u64 limit, handlers[65];
 static char *memory; /* where guest address 0 is */
-static int started, has_handlers;
+static int started, has_handlers, is_machine;
 
 static void fail(const char *what) {
     fprintf(stderr, "simulator plugin: %s\n", what);
@@ -91,7 +92,7 @@ static void append(const char *name, const void *data, size_t size) {
 
 static void flush(void) {
     char name[16];
-    snprintf(name, sizeof name, "%d", gettid());
+    snprintf(name, sizeof name, "%d", is_machine ? 0 : gettid());
     append(name, thread->words, thread->used * 4);
     if (__atomic_add_fetch(&shared->executed, thread->executed, __ATOMIC_RELAXED) > limit) _exit(0);
     thread->used = thread->executed = 0;
@@ -151,6 +152,18 @@ static void record_if_signal(u64 address, u64 *registers) {
     if (delivered) record(SIGNAL, frame[guest->saved_pc], frame[guest->saved_sp], fault, "");
 }
 
+static void log_block(struct block *block, u64 sp) {
+    if (thread->used > CAPACITY - LARGEST_RECORD) flush();
+    int64_t moved = sp - thread->sp;
+    if (labs(moved) >= 1 << 29)
+        record(SET_SP, sp, 0, 0, "");
+    else if (moved)
+        thread->words[thread->used++] = MOVE_SP | (moved & (MOVE_SP - 1));
+    thread->sp = sp;
+    thread->words[thread->used++] = block->number;
+    thread->executed++;
+}
+
 static void on_block(unsigned cpu, void *data) {
     struct block *block = data;
     u64 *registers = cpu_state, sp = registers[guest->sp];
@@ -159,16 +172,34 @@ static void on_block(unsigned cpu, void *data) {
         if (!started) start_program(block->address);
     }
     thread->registers = registers;
-    if (thread->used > CAPACITY - LARGEST_RECORD) flush();
-    int64_t moved = sp - thread->sp;
-    if (labs(moved) >= SMALLEST_SIGNAL_FRAME) record_if_signal(block->address, registers);
-    if (labs(moved) >= 1 << 29)
-        record(SET_SP, sp, 0, 0, "");
-    else if (moved)
-        thread->words[thread->used++] = MOVE_SP | (moved & (MOVE_SP - 1));
-    thread->sp = sp;
-    thread->words[thread->used++] = block->number;
-    thread->executed++;
+    if (labs((int64_t)(sp - thread->sp)) >= SMALLEST_SIGNAL_FRAME) record_if_signal(block->address, registers);
+    log_block(block, sp);
+}
+
+/* Logs a machine from one block that starts with `hint #127` to the next. A CPU record comes before a block
+ * if the CPU or its context ID is another, and before each block that is aligned like an exception vector. */
+static void on_machine_block(unsigned cpu, void *data) {
+    enum { WINDOW_EDGE = 0xd5032fff, WRITE_CONTEXTIDR = 0xd518d020, ELR_EL1 = 73, SP_EL0 = 76, CPUS = 8 };
+    static u32 last[CPUS], context[CPUS];
+    static u64 logged = -1;
+    struct block *block = data;
+    u64 *registers = cpu_state;
+    if (cpu >= CPUS) fail("too many CPUs");
+    /* QEMU ends a block at a write to a system register, so the value is still in its source. */
+    if ((last[cpu] & -32) == WRITE_CONTEXTIDR) context[cpu] = registers[guest->argument0 + last[cpu] % 32];
+    last[cpu] = block->last;
+    if (block->first == WINDOW_EDGE && thread) {
+        flush();
+        free(thread);
+        thread = NULL;
+    } else if (block->first == WINDOW_EDGE && !(thread = calloc(1, sizeof *thread))) {
+        fail("out of memory");
+    }
+    if (!thread) return;
+    u64 identity = (u64)cpu << 32 | context[cpu];
+    if (identity != logged || block->address % 0x80 == 0)
+        record(CPU, logged = identity, registers[ELR_EL1], registers[SP_EL0], "");
+    log_block(block, registers[guest->sp]);
 }
 
 static void on_translation(u64 id, void *translation) {
@@ -187,7 +218,8 @@ static void on_translation(u64 id, void *translation) {
                      qemu_plugin_insn_size(first), qemu_plugin_insn_size(last)};
     memcpy(description.last, qemu_plugin_insn_data(last), description.last_size);
     append("blocks", &description, sizeof description);
-    qemu_plugin_register_vcpu_tb_exec_cb(translation, on_block, 0, block);
+    if (is_machine) memcpy(&block->first, qemu_plugin_insn_data(first), 4), memcpy(&block->last, description.last, 4);
+    qemu_plugin_register_vcpu_tb_exec_cb(translation, is_machine ? on_machine_block : on_block, 0, block);
 }
 
 /* QEMU would run the new program natively, so start it under QEMU and this plugin instead. */
@@ -234,9 +266,16 @@ static void on_syscall_return(u64 id, unsigned cpu, int64_t call, int64_t result
         record_map(call == guest->mmap ? (u64)result : arguments[0], arguments[1]);
 }
 
-/* The first field of QEMU's description of itself is the name of the guest architecture. */
-int qemu_plugin_install(u64 id, const char *const *architecture, int argc, char **argv) {
-    guest = strcmp(*architecture, "aarch64") ? &x86_64 : &aarch64;
+/* The start of QEMU's description of itself. */
+struct qemu {
+    const char *architecture;
+    int versions[2];
+    _Bool is_machine;
+};
+
+int qemu_plugin_install(u64 id, const struct qemu *qemu, int argc, char **argv) {
+    guest = strcmp(qemu->architecture, "aarch64") ? &x86_64 : &aarch64;
+    is_machine = qemu->is_machine;
     for (int i = 0; i < argc; i++) {
         if (!strncmp(argv[i], "folder=", 7)) folder = strdup(argv[i] + 7);
         if (!strncmp(argv[i], "root=", 5)) root = strdup(argv[i] + 5);

@@ -10,6 +10,7 @@
 mod clock;
 mod encode;
 mod execution;
+mod linux;
 mod machine;
 mod mode;
 mod output;
@@ -24,6 +25,7 @@ mod truth;
 mod workload;
 
 pub use execution::{Arch, Execution};
+pub use linux::{LinuxRun, idle_thread};
 pub use mode::{Mode, TraceIds};
 pub use program::random::Random;
 pub use qemu::Qemu;

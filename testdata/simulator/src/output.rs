@@ -30,7 +30,7 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub fn create(folder: &Path, arch: Arch, mode: &Mode, kernel: &Kernel) -> io::Result<Self> {
+    pub fn create(folder: &Path, arch: Arch, mode: &Mode, kernel: Option<&Kernel>) -> io::Result<Self> {
         fs::create_dir_all(folder.join("symfs"))?;
         let file = File::create(folder.join("perf.data"))?;
         let start = if mode.pipe { Writer::pipe } else { Writer::file };
@@ -38,7 +38,7 @@ impl Output {
         let mut writer = start(file, &events(arch, mode), &features(arch, mode), compression)?;
         writer.time_conv(if arch == Arch::Aarch64 { &clock::ARM_COUNTER } else { &clock::TSC })?;
         writer.trace_info(&if arch == Arch::Aarch64 { coresight_info(mode) } else { pt_info(mode) })?;
-        if mode.kernel {
+        if let Some(kernel) = kernel.filter(|_| mode.kernel) {
             // perf takes the symbols from the path that `-k` gives, and the code from that path under symfs.
             let vmlinux = folder.join("vmlinux");
             fs::write(&vmlinux, kernel.vmlinux())?;
@@ -87,6 +87,11 @@ impl Output {
             ..capture::Map::default()
         };
         self.change(now, Change::Map(map))
+    }
+
+    /// Notes the build ID of a file.
+    pub fn build_id(&mut self, build_id: &capture::BuildId) -> io::Result<()> {
+        self.writer.build_id(build_id)
     }
 
     /// Announces that the trace unit of the CPU with this index starts.

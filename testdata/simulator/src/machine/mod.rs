@@ -126,7 +126,7 @@ impl<'a> Machine<'a> {
             rng,
             scheduler: Scheduler::new(),
             sinks: (0..sinks).map(|_| Sink::new(arch, mode)).collect(),
-            output: Output::create(folder, arch, mode, &kernel)?,
+            output: Output::create(folder, arch, mode, Some(&kernel))?,
             kernel,
             witness: (!mode.no_truth).then(Witness::default),
             imageless: Vec::new(),

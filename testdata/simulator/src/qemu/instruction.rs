@@ -24,6 +24,7 @@ fn a64(word: u32) -> Exit {
         () if is(0xfeff_0000, 0xd61f_0000) => Exit::IndirectJump,
         () if is(0xfeff_0000, 0xd63f_0000) => Exit::IndirectCall,
         () if is(0xffff_0000, 0xd65f_0000) => Exit::Return,
+        () if word == 0xd69f_03e0 => Exit::ExceptionReturn,
         () if is(0xffff_f0ff, 0xd503_30df) => Exit::Barrier,
         () if is(0xffe0_001f, 0xd400_0001) => SYSCALL,
         () => Exit::None,

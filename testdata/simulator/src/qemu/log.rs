@@ -12,7 +12,7 @@ use super::instruction::classify;
 use crate::execution::{Arch, Block, Exit};
 
 /// An item of a thread's log.
-pub(super) enum Entry {
+pub(crate) enum Entry {
     /// A block starts, with this stack pointer.
     Block {
         number: usize,
@@ -41,10 +41,17 @@ pub(super) enum Entry {
         sp: u64,
         fault: bool,
     },
+    /// In a machine's log, the CPU that runs the next block, with its `CONTEXTIDR_EL1`, `ELR_EL1` and `SP_EL0`.
+    Cpu {
+        index: usize,
+        context: u32,
+        link: u64,
+        user_sp: u64,
+    },
 }
 
 /// Reads one thread's log.
-pub(super) struct Log {
+pub(crate) struct Log {
     file: BufReader<File>,
     sp: u64,
 }
@@ -106,6 +113,7 @@ impl Log {
                 Entry::Exec
             }
             6 => Entry::Signal { pc: a, sp: b, fault: c != 0 },
+            7 => Entry::Cpu { index: (a >> 32) as usize, context: a as u32, link: b, user_sp: c },
             kind => {
                 return Err(io::Error::other(format!(
                     "the plugin's log has a record of unknown kind {kind}"
@@ -116,7 +124,7 @@ impl Log {
 }
 
 /// Reads the table of translated blocks, indexed by their numbers.
-pub(super) fn read_blocks(arch: Arch, path: &Path) -> io::Result<Vec<Block>> {
+pub(crate) fn read_blocks(arch: Arch, path: &Path) -> io::Result<Vec<Block>> {
     let mut blocks = Vec::new();
     for entry in fs::read(path)?.as_chunks::<40>().0 {
         let field = |at: usize, size: usize| {

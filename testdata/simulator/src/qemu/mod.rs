@@ -1,7 +1,7 @@
 //! Executions of real programs, recorded under qemu-user with the plugin in `testdata/plugin`.
 
 mod instruction;
-mod log;
+pub(crate) mod log;
 mod replay;
 mod stack;
 
