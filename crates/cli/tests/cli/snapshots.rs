@@ -125,6 +125,7 @@ fn expected_histories(listing: &str, engine: Engine) -> BTreeMap<u8, History> {
                     wide: has("64-bit"),
                     context_id: hex("CTXTID=0x").map(|id| id as u32),
                     vmid: hex("VMID=0x").map(|id| id as u32),
+                    ..Context::default()
                 });
             }
             _ => {}
