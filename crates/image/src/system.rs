@@ -134,6 +134,11 @@ impl System {
         Some(Symbol { name: &symbol.name, start, end })
     }
 
+    /// The run-time address of the kernel's one symbol called `name`.
+    pub fn kernel_address(&self, name: &str) -> Option<u64> {
+        self.loader.kernel.export(&self.loader.finder, name.as_bytes())
+    }
+
     /// The bounds of the function that holds `address`, from its symbol or else from `.eh_frame`.
     /// Each PLT entry is a function.
     pub fn function(&self, region: RegionId, address: u64) -> Option<Range<u64>> {

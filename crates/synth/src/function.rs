@@ -64,7 +64,18 @@ impl<'a> Functions<'a> {
     /// The function that `place` is in. After the first time, this is one hash lookup.
     #[inline]
     pub fn at(&mut self, place: Place) -> FunctionId {
-        self.by_place.get(&place).copied().unwrap_or_else(|| self.resolve(place))
+        self.by_place.get(&place).copied().unwrap_or_else(|| self.resolve(place, place.function(self.system)))
+    }
+
+    /// The same as perf tells the code of samples apart: by symbol, and without one by address. A
+    /// table is asked either this or [`at`](Self::at).
+    #[inline]
+    pub fn sampled_at(&mut self, place: Place) -> FunctionId {
+        let bounds = || place.symbol(self.system).map(|symbol| symbol.start..symbol.end);
+        match self.by_place.get(&place) {
+            Some(&id) => id,
+            None => self.resolve(place, bounds()),
+        }
     }
 
     /// All of them, by [`FunctionId::index`].
@@ -73,9 +84,9 @@ impl<'a> Functions<'a> {
     }
 
     #[cold]
-    fn resolve(&mut self, place: Place) -> FunctionId {
+    fn resolve(&mut self, place: Place, bounds: Option<Range<u64>>) -> FunctionId {
         let system = self.system;
-        let bounds = place.function(system).unwrap_or(place.address..place.address);
+        let bounds = bounds.unwrap_or(place.address..place.address);
         let start = Place { address: bounds.start, ..place };
         let (dso, linked) = (place.region.map(|region| system.dso(region)), start.linked(system));
         let key = (dso.map(Dso::identity), linked);

@@ -105,6 +105,9 @@ pub trait CallSink: Send {
     /// A frame ends.
     fn leave(&mut self, frame: Self::Frame, call: &Call, end: &Return, parent: Option<&mut Self::Frame>);
 
+    /// The innermost frame of a stack makes a system call, whether or not the kernel is traced.
+    fn system_call(&mut self, _frame: &mut Self::Frame) {}
+
     /// Something other than a branch happened, such as a gap.
     fn happening(&mut self, _happening: &Happening, _at: Instant) {}
 

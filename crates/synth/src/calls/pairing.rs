@@ -197,6 +197,12 @@ impl<S: CallSink> Replay for Pairing<'_, S> {
                 top.own += ran;
             }
             ran = Counts::default();
+            if matches!(role, Role::Edge)
+                && session.branches()[id].kind == Kind::SystemCall
+                && let Some(Some(top)) = stack.top()
+            {
+                self.sink.system_call(&mut top.frame);
+            }
             stack.apply(role, id, session, self);
         }
     }
