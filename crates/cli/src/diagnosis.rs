@@ -76,7 +76,12 @@ pub fn warn_of_strays(session: &Session, strays: &BTreeMap<TraceId, u64>) {
 
 /// The error for a filter that matches nothing, which lists what the trace and the samples have.
 pub fn nothing_selected(session: &Session, summary: &Summary) -> anyhow::Error {
-    let (system, filter) = (session.system(), &session.options().filter);
+    nothing_selected_by(&session.options().filter, session, summary)
+}
+
+/// The same, for a filter that the command applies itself.
+pub fn nothing_selected_by(filter: &synth::Filter, session: &Session, summary: &Summary) -> anyhow::Error {
+    let system = session.system();
     let traced =
         session.capture().sources.iter().zip(&summary.sources).filter(|(_, decoded)| decoded.bytes > 0);
     let mut cpus: BTreeSet<_> = traced.filter_map(|(source, _)| source.cpu).collect();

@@ -5,7 +5,10 @@ mod args;
 mod diagnosis;
 mod dump;
 mod export;
+mod ftrace;
+mod lock;
 mod output;
+mod report;
 mod script;
 mod stats;
 
@@ -28,6 +31,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Script(script::Args),
+    Report(report::Args),
+    Ftrace(ftrace::Args),
+    Lock(lock::Args),
     Stats(stats::Args),
     Dump(dump::Args),
     Export(export::Args),
@@ -38,6 +44,9 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Script(args) => script::run(args),
         Command::Export(args) => export::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Ftrace(args) => ftrace::run(args),
+        Command::Lock(args) => lock::run(args),
         Command::Stats(args) => stats::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Archive(args) => archive::run(args),

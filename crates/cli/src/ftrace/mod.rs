@@ -1,0 +1,145 @@
+//! `etmdecode ftrace`.
+
+mod function;
+mod graph;
+mod options;
+mod selection;
+mod sheet;
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::str::FromStr;
+
+use anyhow::{Result, bail};
+use capture::Tid;
+use clap::ValueEnum;
+use function::FunctionTracer;
+use graph::GraphTracer;
+use options::{FunctionOption, GraphOptions};
+use selection::{Glob, Globs, Selection};
+use sheet::Sheet;
+use synth::{Filter, Session, Summary, Timing};
+
+use crate::args::{FilterArgs, Input, Itrace};
+use crate::diagnosis;
+
+/// Show traced calls as the kernel's function and function_graph tracers do, with perf ftrace's filters
+#[derive(clap::Args)]
+#[command(mut_arg("tid", |arg| arg.short(None)), mut_arg("pid", |arg| arg.short('p')), after_help = "\
+Examples:
+  etmdecode ftrace --tid 4242                         One thread's calls, with braces and durations
+  etmdecode ftrace --tracer function -T '*lock*'      A line for each call of a lock function
+  etmdecode ftrace -G main --graph-opts depth=3       main, and two levels under it
+  etmdecode ftrace --graph-opts thresh=100            Only calls of 100 microseconds or more")]
+pub struct Args {
+    /// The layout [default: function_graph]
+    #[arg(long, value_enum)]
+    tracer: Option<Tracer>,
+
+    /// --tracer, as in perf ftrace; or with numbers --tid, as in the other commands
+    #[arg(short = 't', value_name = "TRACER|TIDS", value_delimiter = ',')]
+    short: Vec<Short>,
+
+    #[command(flatten)]
+    globs: Globs,
+
+    /// For function_graph: depth=N, thresh=MICROSECONDS, noirqs, verbose, tail
+    #[arg(long, value_name = "OPTIONS")]
+    graph_opts: Vec<String>,
+
+    /// For function: call-graph
+    #[arg(long, value_name = "OPTIONS", value_enum, value_delimiter = ',')]
+    func_opts: Vec<FunctionOption>,
+
+    /// List the functions that ran, or those of them that match
+    #[arg(short = 'F', long, value_name = "GLOB", num_args = 0..=1, default_missing_value = "*")]
+    funcs: Option<Glob>,
+
+    /// As for script; only Z and T have an effect
+    #[arg(long, value_name = "LETTERS", require_equals = true)]
+    itrace: Option<Itrace>,
+
+    /// Accepted as perf does; a capture has all the CPUs and children that were recorded
+    #[arg(short, long, alias = "inherit", hide = true)]
+    all_cpus: bool,
+
+    #[command(flatten)]
+    input: Input,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Tracer {
+    Function,
+    FunctionGraph,
+}
+
+#[derive(Clone, Copy)]
+enum Short {
+    Tracer(Tracer),
+    Tid(Tid),
+}
+
+impl FromStr for Short {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let tid = |_| text.parse().map(|tid| Self::Tid(Tid(tid)));
+        let either = Tracer::from_str(text, true).map(Self::Tracer).or_else(tid);
+        either.map_err(|_| "expected function, function_graph or thread IDs")
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (mut tracer, mut filter) = (args.tracer.unwrap_or(Tracer::FunctionGraph), args.filter.filter());
+    for &short in &args.short {
+        match short {
+            Short::Tracer(chosen) => tracer = chosen,
+            Short::Tid(tid) => filter.tids.push(tid),
+        }
+    }
+    let options = GraphOptions::parse(&args.graph_opts)?;
+    let timestamps = args.itrace.unwrap_or_default().timestamps;
+    let session = args.input.open_trace(synth::Options { filter, timestamps, ..args.input.options() })?;
+    let is_timed = matches!(session.timing(), Timing::Real(_));
+    if options.threshold > 0 && !is_timed {
+        return Err(synth::Error::Timeless("--graph-opts thresh").into());
+    }
+
+    let (selection, mut sheet) = (Selection::new(&session, &args.globs, options), Sheet::new(is_timed)?);
+    let summary = match (&args.funcs, tracer) {
+        (Some(glob), _) => list(&session, glob, &mut sheet)?,
+        (None, Tracer::Function) => {
+            let has_stacks = args.func_opts.contains(&FunctionOption::CallGraph);
+            session.calls(&mut FunctionTracer::new(&session, selection, has_stacks, &mut sheet))?
+        }
+        (None, Tracer::FunctionGraph) => {
+            session.calls(&mut GraphTracer::new(&session, selection, options, &mut sheet))?
+        }
+    };
+    diagnosis::conclude(&session, &summary)?;
+    if sheet.has_lines() {
+        Ok(())
+    } else if args.funcs.is_some() || !args.globs.is_empty() || options.threshold > 0 {
+        bail!("no call passes the filters; `etmdecode ftrace --funcs` lists the functions that ran")
+    } else if session.options().filter != Filter::default() {
+        Err(diagnosis::nothing_selected(&session, &summary))
+    } else {
+        bail!("the trace has no calls; `etmdecode script --itrace=b` shows its branches")
+    }
+}
+
+fn list(session: &Session, glob: &Glob, sheet: &mut Sheet) -> Result<Summary> {
+    let (graph, summary) = session.call_graph(|_| ())?;
+    let called = graph.tree.all().iter().filter(|path| path.calls > 0).filter_map(|path| path.step);
+    let names: BTreeSet<_> = called.map(|(_, function)| graph.functions[function].name.as_str()).collect();
+    names
+        .into_iter()
+        .filter(|name| glob.matches(name))
+        .try_for_each(|name| writeln!(sheet.line(), "{name}"))?;
+    sheet.flush()?;
+    Ok(summary)
+}

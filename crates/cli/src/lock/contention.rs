@@ -1,0 +1,225 @@
+//! `etmdecode lock contention`.
+
+use std::io::{BufWriter, Write};
+
+use anyhow::{Result, bail};
+use capture::Tid;
+use capture::perf::SampleType;
+use clap::builder::NonEmptyStringValueParser;
+use synth::{Filter, Session, Summary, Timing};
+
+use super::kind::Kind;
+use super::slow_paths;
+use super::table::{Column, Grouping, Layout, Table};
+use super::tracepoints::{CONTENTION, LOCKDEP};
+use super::wait::Wait;
+use crate::args::{FilterArgs, Input, Itrace};
+use crate::{diagnosis, output};
+
+/// Show waits for locks by caller, thread or lock, with perf lock contention's options and layout
+///
+/// It reads the lockdep tracepoints if the capture has them, or else lock:contention_begin and
+/// lock:contention_end, or else the slow paths in hardware trace.
+#[derive(clap::Args)]
+#[command(
+    mut_arg("tid", |arg| arg.short(None)),
+    mut_arg("pid", |arg| arg.short('p')),
+    mut_arg("vmlinux", |arg| arg.short(None)),
+    mut_arg("symbols", |arg| arg.short(None).help("Only waits with one of these functions on the stack")),
+    mut_arg("dsos", |arg| arg.help("Only waits with code of one of these binaries on the stack")),
+    after_help = "\
+Examples:
+  etmdecode lock contention                           Who waited longest
+  etmdecode lock contention -t                        By thread
+  etmdecode lock contention -Y mutex -v -E 3          The three worst callers of a mutex, with stacks"
+)]
+pub struct Args {
+    /// A row for each thread. With a value it is --tid, as in the other commands
+    #[arg(short, long, value_name = "TIDS", num_args = 0..=1, value_delimiter = ',')]
+    threads: Option<Vec<i32>>,
+
+    /// A row for each lock; in trace, which has no data addresses, for each lock function
+    #[arg(short, long)]
+    lock_addr: bool,
+
+    /// The column to sort by
+    #[arg(short, long, value_enum, default_value = "wait_total")]
+    key: Column,
+
+    /// The columns
+    #[arg(
+        short = 'F',
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "contended,wait_total,wait_max,avg_wait"
+    )]
+    field: Vec<Column>,
+
+    /// The most rows
+    #[arg(short = 'E', long, value_name = "N")]
+    entries: Option<usize>,
+
+    /// Only these types of lock, such as spinlock, mutex or rwsem:W
+    #[arg(short = 'Y', long, value_name = "TYPES", value_delimiter = ',')]
+    type_filter: Vec<Kind>,
+
+    /// Only these locks, by name or hexadecimal address
+    #[arg(short = 'L', long, value_name = "LOCKS", value_delimiter = ',')]
+    lock_filter: Vec<String>,
+
+    /// Only waits with a function on the stack that has one of these in its name
+    #[arg(short = 'S', long, value_name = "NAMES", value_delimiter = ',')]
+    callstack_filter: Vec<String>,
+
+    /// How many frames of each stack to look at [default: 8 of a tracepoint's, 127 in trace]
+    #[arg(long, value_name = "N")]
+    max_stack: Option<usize>,
+
+    /// How many frames of a tracepoint's stack are not the caller [default: 4, or 0 for lockdep]
+    #[arg(long, value_name = "N")]
+    stack_skip: Option<usize>,
+
+    /// Separate the fields with this, and give times in nanoseconds
+    #[arg(short = 'x', long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    field_separator: Option<String>,
+
+    /// Show a stack under each caller
+    #[arg(short, long)]
+    verbose: bool,
+
+    /// Leave out the headings and notes
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// As for script; only Z and T have an effect
+    #[arg(long, value_name = "LETTERS", require_equals = true)]
+    itrace: Option<Itrace>,
+
+    #[command(flatten)]
+    input: Input,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+impl Args {
+    fn grouping(&self) -> Result<Option<Grouping>> {
+        Ok(match (self.threads.as_ref().is_some_and(Vec::is_empty), self.lock_addr) {
+            (true, true) => bail!("--threads and --lock-addr each say what a row is; use one of them"),
+            (true, false) => Some(Grouping::Thread),
+            (false, true) => Some(Grouping::Lock),
+            (false, false) => None,
+        })
+    }
+
+    fn has_lock_filters(&self) -> bool {
+        !(self.type_filter.is_empty() && self.lock_filter.is_empty() && self.callstack_filter.is_empty())
+    }
+
+    fn selects(&self, wait: &Wait, session: &Session) -> bool {
+        let (system, filter) = (session.system(), &session.options().filter);
+        let is_lock = |lock: &String| {
+            let address = u64::from_str_radix(lock.trim_start_matches("0x"), 16).ok();
+            *lock == wait.name || address.is_some() && address == wait.address
+        };
+        let is_on_stack = |part: &String| {
+            wait.stack
+                .iter()
+                .filter_map(|place| place.symbol(system))
+                .any(|symbol| symbol.name.contains(part))
+        };
+        let is_any_code = filter.dsos.is_empty() && filter.symbols.is_empty();
+        wait.is_selected
+            && (self.type_filter.is_empty() || self.type_filter.iter().any(|kind| kind.covers(wait.kind)))
+            && (self.lock_filter.is_empty() || self.lock_filter.iter().any(is_lock))
+            && (self.callstack_filter.is_empty() || self.callstack_filter.iter().any(is_on_stack))
+            && (is_any_code || wait.stack.iter().any(|&place| filter.selects_code(system, place)))
+    }
+
+    fn note(&self, message: impl std::fmt::Display) {
+        if !self.quiet {
+            output::tell("note", message);
+        }
+    }
+
+    /// Sums up the best source that has any wait, and returns how many it has before filtering.
+    fn gather<'a>(&self, session: &'a Session) -> Result<(Table<'a>, u64, Summary)> {
+        let (capture, grouping) = (session.capture(), self.grouping()?);
+        let (mut count, mut summary) = (0, Summary::default());
+        let add = |table: &mut Table, count: &mut u64, wait| {
+            *count += 1;
+            self.selects(&wait, session).then(|| table.add(wait));
+        };
+        let has_chains =
+            capture.events.iter().any(|event| event.attr.sample_type.contains(SampleType::CALLCHAIN));
+        let mut table = Table::new(
+            session.system(),
+            grouping.unwrap_or(if has_chains { Grouping::Caller } else { Grouping::Lock }),
+        );
+        let mut sources = Vec::new();
+        for (pair, family) in
+            [(LOCKDEP, "lockdep "), (CONTENTION, "")].into_iter().filter(|it| it.0.is_in(capture))
+        {
+            if count == 0 {
+                pair.waits(session, self.stack_skip, self.max_stack, |wait| {
+                    add(&mut table, &mut count, wait)
+                });
+                sources.push(format!("the {family}tracepoints {} and {}", pair.begin, pair.end));
+            }
+        }
+        if count > 0 {
+            diagnosis::warn_of_binaries(&session.system().problems());
+            if !has_chains && grouping.is_none() {
+                self.note("the samples have no call chains, so rows are by lock; record with -g for callers");
+            }
+        } else if capture.require_trace().is_ok() {
+            table = Table::new(session.system(), grouping.unwrap_or(Grouping::Caller));
+            summary = slow_paths::waits(session, self.max_stack, |wait| add(&mut table, &mut count, wait))?;
+            diagnosis::conclude(session, &summary)?;
+            sources.push("the slow paths of lock functions in hardware trace".to_owned());
+            if count > 0 && !matches!(session.timing(), Timing::Real(_)) {
+                self.note(format_args!("waits are only counted: {}", synth::Error::Timeless("their length")));
+            }
+        }
+        match sources.last() {
+            None => bail!(
+                "{} has no lock tracepoints and no hardware trace. Record it with `etmdecode lock record` or \
+                 `perf lock record`",
+                capture.path.display()
+            ),
+            Some(_) if count == 0 => {
+                output::warn(format_args!("nothing waited for a lock, going by {}", sources.join(" and ")))
+            }
+            Some(source) => self.note(format_args!("waits are from {source}")),
+        }
+        Ok((table, count, summary))
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut filter = args.filter.filter();
+    filter.tids.extend(args.threads.iter().flatten().copied().map(Tid));
+    let timestamps = args.itrace.unwrap_or_default().timestamps;
+    let session = args.input.open(synth::Options { filter, timestamps, ..args.input.options() })?;
+    let (mut table, count, summary) = args.gather(&session)?;
+    if table.is_empty() && count > 0 {
+        if args.has_lock_filters() || session.options().filter == Filter::default() {
+            bail!(
+                "none of the {count} waits passes the filters; -l and -v show their locks, types and stacks"
+            );
+        }
+        return Err(diagnosis::nothing_selected(&session, &summary));
+    }
+    let layout = Layout {
+        columns: &args.field,
+        order: args.key,
+        entries: args.entries.unwrap_or(usize::MAX),
+        separator: args.field_separator.as_deref(),
+        has_headings: !args.quiet,
+        has_stacks: args.verbose,
+    };
+    let mut out = BufWriter::new(output::stdout()?);
+    table.write(&layout, &mut out)?;
+    Ok(out.flush()?)
+}

@@ -1,0 +1,30 @@
+//! `etmdecode lock`.
+
+mod contention;
+mod functions;
+mod kind;
+mod slow_paths;
+mod table;
+mod tracepoints;
+mod wait;
+
+use anyhow::Result;
+
+/// Find out who waits on locks
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[command(visible_alias = "con")]
+    Contention(contention::Args),
+}
+
+pub fn run(args: Args) -> Result<()> {
+    match args.command {
+        Command::Contention(args) => contention::run(args),
+    }
+}

@@ -1,0 +1,226 @@
+//! Sums up waits, and prints them in the layout of `perf lock contention`.
+
+use std::cmp::Reverse;
+use std::io::{Result, Write};
+
+use capture::Tid;
+use clap::ValueEnum;
+use image::System;
+use rustc_hash::FxHashMap;
+use synth::Place;
+
+use super::kind::Kind;
+use super::wait::Wait;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Grouping {
+    Caller,
+    Thread,
+    Lock,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Column {
+    Contended,
+    WaitTotal,
+    WaitMax,
+    WaitMin,
+    AvgWait,
+}
+
+impl Column {
+    fn heading(self) -> (&'static str, usize) {
+        match self {
+            Self::Contended => ("contended", 10),
+            Self::WaitTotal => ("total wait", 12),
+            Self::WaitMax => ("max wait", 12),
+            Self::WaitMin => ("min wait", 12),
+            Self::AvgWait => ("avg wait", 12),
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Caller(Kind, Vec<(Option<usize>, u64)>),
+    Thread(Tid),
+    Address(u64),
+    Function(String),
+}
+
+/// The waits that share a key.
+struct Row {
+    /// The first of them, which stands for all.
+    wait: Wait,
+    count: u64,
+    /// The number, sum, least and greatest of the durations that are known.
+    timed: u64,
+    total: u64,
+    least: u64,
+    greatest: u64,
+}
+
+impl Row {
+    fn value(&self, column: Column) -> Option<u64> {
+        match column {
+            Column::Contended => Some(self.count),
+            _ if self.timed == 0 => None,
+            Column::WaitTotal => Some(self.total),
+            Column::WaitMax => Some(self.greatest),
+            Column::WaitMin => Some(self.least),
+            Column::AvgWait => Some(self.total / self.timed),
+        }
+    }
+}
+
+pub struct Layout<'a> {
+    pub columns: &'a [Column],
+    pub order: Column,
+    pub entries: usize,
+    /// What comes between the fields, if they are for a program to read.
+    pub separator: Option<&'a str>,
+    pub has_headings: bool,
+    pub has_stacks: bool,
+}
+
+pub struct Table<'a> {
+    system: &'a System,
+    grouping: Grouping,
+    rows: Vec<Row>,
+    indexes: FxHashMap<Key, usize>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(system: &'a System, grouping: Grouping) -> Self {
+        Self { system, grouping, rows: Vec::new(), indexes: FxHashMap::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn add(&mut self, wait: Wait) {
+        // The same code is one caller in every process.
+        let identity = |place: &Place| {
+            (place.region.map(|region| self.system.dso(region).identity()), place.linked(self.system))
+        };
+        let key = match (self.grouping, wait.address) {
+            (Grouping::Caller, _) => Key::Caller(wait.kind, wait.callers.iter().map(identity).collect()),
+            (Grouping::Thread, _) => Key::Thread(wait.thread.tid),
+            (Grouping::Lock, Some(address)) => Key::Address(address),
+            (Grouping::Lock, None) => Key::Function(wait.name.clone()),
+        };
+        let (index, duration, thread) =
+            (*self.indexes.entry(key).or_insert(self.rows.len()), wait.duration, wait.thread);
+        if index == self.rows.len() {
+            self.rows.push(Row { wait, count: 0, timed: 0, total: 0, least: u64::MAX, greatest: 0 });
+        }
+        let row = &mut self.rows[index];
+        // A thread goes by its latest name.
+        (row.count, row.wait.thread) = (row.count + 1, thread);
+        if let Some(duration) = duration {
+            (row.timed, row.total) = (row.timed + 1, row.total.saturating_add(duration));
+            (row.least, row.greatest) = (row.least.min(duration), row.greatest.max(duration));
+        }
+    }
+
+    pub fn write(&mut self, layout: &Layout, out: &mut impl Write) -> Result<()> {
+        self.rows.sort_by_key(|row| Reverse((row.value(layout.order), row.count)));
+        let (headings, width) = match self.grouping {
+            Grouping::Caller => (&["type", "caller"][..], 10),
+            Grouping::Thread => (&["pid", "comm"][..], 10),
+            Grouping::Lock => (&["address", "symbol", "type"][..], 16),
+        };
+        match layout.separator.filter(|_| layout.has_headings) {
+            Some(separator) => {
+                let stack = (layout.has_stacks && self.grouping == Grouping::Caller).then_some("stacktrace");
+                let all =
+                    layout.columns.iter().map(|column| column.heading().0).chain(headings.iter().copied());
+                writeln!(
+                    out,
+                    "# output: {}",
+                    all.chain(stack).collect::<Vec<_>>().join(&format!("{separator} "))
+                )?;
+            }
+            None if layout.has_headings => {
+                layout
+                    .columns
+                    .iter()
+                    .map(|it| it.heading())
+                    .try_for_each(|(name, width)| write!(out, "{name:>width$} "))?;
+                writeln!(out, "  {:>width$}   {}\n", headings[0], headings[1])?;
+            }
+            None => {}
+        }
+        for row in self.rows.iter().take(layout.entries) {
+            let stack =
+                row.wait.stack.iter().filter(|_| layout.has_stacks && self.grouping == Grouping::Caller);
+            let mut stack = stack.map(|&place| (place.address, self.name(place)));
+            let labels = self.labels(&row.wait);
+            if let Some(separator) = layout.separator {
+                let values = layout
+                    .columns
+                    .iter()
+                    .map(|&it| row.value(it).map(|it| it.to_string()).unwrap_or_default());
+                let frames: Vec<_> = stack.map(|(address, name)| format!("{address:#x} {name}")).collect();
+                let labels = labels.into_iter().chain((!frames.is_empty()).then(|| frames.join(": ")));
+                let fields: Vec<_> = values.chain(labels.map(|label| field(label, separator))).collect();
+                writeln!(out, "{}", fields.join(&format!("{separator} ")))?;
+                continue;
+            }
+            for &column in layout.columns {
+                let text =
+                    |value: u64| if column == Column::Contended { value.to_string() } else { time(value) };
+                write!(out, "{:>1$} ", row.value(column).map_or("-".into(), text), column.heading().1)?;
+            }
+            let family = labels.get(2).map(|family| format!(" ({family})")).unwrap_or_default();
+            writeln!(out, "  {:>width$}   {}{family}", labels[0], labels[1])?;
+            stack.try_for_each(|(address, name)| writeln!(out, "\t\t\t{address:#x}  {name}"))?;
+        }
+        Ok(())
+    }
+
+    fn labels(&self, wait: &Wait) -> Vec<String> {
+        match self.grouping {
+            Grouping::Caller => {
+                let named = wait.callers.iter().find(|place| place.symbol(self.system).is_some());
+                vec![
+                    wait.kind.0.into(),
+                    named.or(wait.callers.first()).map_or("Unknown".into(), |&it| self.name(it)),
+                ]
+            }
+            Grouping::Thread => vec![wait.thread.tid.to_string(), self.system.comm(wait.thread.comm).into()],
+            Grouping::Lock => {
+                let address = wait.address.map_or("-".into(), |address| format!("{address:016x}"));
+                vec![address, wait.name.clone(), wait.kind.family().into()]
+            }
+        }
+    }
+
+    fn name(&self, place: Place) -> String {
+        match (place.symbol(self.system), place.region) {
+            (Some(symbol), _) if symbol.start == place.address => symbol.name.to_owned(),
+            (Some(symbol), _) => format!("{}+{:#x}", symbol.name, place.address.wrapping_sub(symbol.start)),
+            (None, Some(region)) => {
+                format!("{}+{:#x}", self.system.dso(region).short_name(), place.linked(self.system))
+            }
+            (None, None) => format!("{:#x}", place.address),
+        }
+    }
+}
+
+/// Keeps a name in one field, and a spreadsheet from taking it for a formula.
+fn field(label: String, separator: &str) -> String {
+    let guard = if label.len() > 1 && label.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", label.replace(separator, "."))
+}
+
+/// perf divides in single precision, which decides how the last digit is rounded.
+fn time(nanoseconds: u64) -> String {
+    let units = [(3600e9, "h "), (60e9, "m "), (1e9, "s "), (1e6, "ms"), (1e3, "us")];
+    match units.into_iter().find(|&(base, _)| nanoseconds as f32 >= base) {
+        Some((base, unit)) => format!("{:.2} {unit}", nanoseconds as f32 / base),
+        None => format!("{nanoseconds} ns"),
+    }
+}

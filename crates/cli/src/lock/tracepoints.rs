@@ -1,0 +1,136 @@
+//! Waits from the kernel's lock tracepoints.
+
+use std::ops::Range;
+
+use capture::Capture;
+use capture::tracepoint::Field;
+use rustc_hash::FxHashMap;
+use synth::{OrdinarySample, Place, Session};
+
+use super::functions::Part;
+use super::kind::Kind;
+use super::wait::Wait;
+
+/// The tracepoints at the two ends of a wait.
+#[derive(Clone, Copy)]
+pub struct Pair {
+    pub begin: &'static str,
+    pub end: &'static str,
+    /// The field that has the lock's address.
+    address: &'static str,
+    /// How many frames are skipped by default.
+    skip: usize,
+}
+
+pub const LOCKDEP: Pair =
+    Pair { begin: "lock:lock_contended", end: "lock:lock_acquired", address: "lockdep_addr", skip: 0 };
+/// perf skips four frames, which on most kernels are the tracepoint's and the lock's own.
+pub const CONTENTION: Pair =
+    Pair { begin: "lock:contention_begin", end: "lock:contention_end", address: "lock_addr", skip: 4 };
+
+/// perf's default for `--max-stack`.
+const DEPTH: usize = 8;
+
+impl Pair {
+    pub fn is_in(self, capture: &Capture) -> bool {
+        capture.events.iter().any(|event| is(&event.name, self.begin))
+    }
+
+    /// Gives `each` the waits as they end, and then those that never do.
+    pub fn waits(
+        self,
+        session: &Session,
+        skip: Option<usize>,
+        depth: Option<usize>,
+        mut each: impl FnMut(Wait),
+    ) {
+        let mut callers = Callers::new(session, skip.unwrap_or(self.skip), depth.unwrap_or(DEPTH));
+        let mut waiting = FxHashMap::default();
+        for sample in session.ordinary_samples() {
+            let (record, event) = (&sample.record, &session.capture().events[sample.record.event].name);
+            let Some(address) = field(&sample, self.address).and_then(|field| field.number(record.raw))
+            else {
+                continue;
+            };
+            if is(event, self.begin) {
+                // A mutex begins again when it stops spinning and sleeps.
+                waiting
+                    .entry((record.tid, address))
+                    .or_insert_with(|| (sample.moment, record.time, callers.wait(&sample, address)));
+            } else if is(event, self.end)
+                && let Some((_, start, wait)) = waiting.remove(&(record.tid, address))
+            {
+                each(Wait {
+                    duration: record.time.zip(start).map(|(end, start)| end.saturating_sub(start)),
+                    ..wait
+                });
+            }
+        }
+        let mut unfinished: Vec<_> = waiting.into_values().collect();
+        unfinished.sort_by_key(|(moment, ..)| *moment);
+        unfinished.into_iter().for_each(|(.., wait)| each(wait));
+    }
+}
+
+/// An event's name can end in modifiers, such as `:k`.
+fn is(event: &str, tracepoint: &str) -> bool {
+    event.strip_prefix(tracepoint).is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
+}
+
+fn field<'a>(sample: &OrdinarySample<'a>, name: &str) -> Option<&'a Field> {
+    sample.format()?.field(name)
+}
+
+/// Tells the callers in a call chain from the lock functions.
+struct Callers<'a> {
+    session: &'a Session,
+    skip: usize,
+    depth: usize,
+    /// The kernel's sections for sleeping and spinning locks, if its symbols give them.
+    sections: Vec<Range<u64>>,
+    parts: FxHashMap<Place, Option<Part>>,
+}
+
+impl<'a> Callers<'a> {
+    fn new(session: &'a Session, skip: usize, depth: usize) -> Self {
+        let address = |name: String| session.system().kernel_address(&name);
+        let section =
+            |name| Some(address(format!("__{name}_text_start"))?..address(format!("__{name}_text_end"))?);
+        let sections = ["sched", "lock"].into_iter().filter_map(section).collect();
+        Self { session, skip, depth, sections, parts: FxHashMap::default() }
+    }
+
+    fn part(&mut self, place: Place) -> Option<Part> {
+        *self.parts.entry(place).or_insert_with(|| Part::of(place.symbol(self.session.system())?.name))
+    }
+
+    fn is_caller(&mut self, place: Place) -> bool {
+        let part = self.part(place);
+        match &self.sections[..] {
+            [] => part.is_none(),
+            sections => part != Some(Part::Relays) && !sections.iter().any(|it| it.contains(&place.address)),
+        }
+    }
+
+    fn wait(&mut self, sample: &OrdinarySample, address: u64) -> Wait {
+        let (system, raw) = (self.session.system(), sample.record.raw);
+        let stack: Vec<_> = sample.call_chain().take(self.depth).collect();
+        let class = field(sample, "name").and_then(|field| field.text(raw)).map(image::printable);
+        let kind = match field(sample, "flags").and_then(|field| field.number(raw)) {
+            Some(flags) => Kind::of_flags(flags),
+            None => stack.iter().find_map(|&place| self.part(place)?.kind()).unwrap_or(Kind::UNKNOWN),
+        };
+        Wait {
+            thread: sample.thread,
+            kind,
+            address: Some(address),
+            name: class
+                .or_else(|| Some(sample.locate(address).symbol(system)?.name.to_owned()))
+                .unwrap_or_default(),
+            callers: stack.iter().copied().skip(self.skip).filter(|&place| self.is_caller(place)).collect(),
+            stack,
+            duration: None,
+            is_selected: sample.is_selected,
+        }
+    }
+}
