@@ -1,14 +1,13 @@
 //! The branch packet that every protocol decodes to, and the table that numbers them.
 
-use std::hash::BuildHasher;
 use std::ops::Index;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use hashbrown::HashTable;
 use image::RegionId;
 use parking_lot::Mutex;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHashMap;
 
+use crate::graph::SharedGraphs;
 use crate::isa::{Code, Instruction, Instructions, Isa, Location, follows_supervisor_call};
 
 /// A straight run of instructions and the way that it ended.
@@ -176,7 +175,7 @@ pub enum Class {
 /// Numbers are dense, so whatever is worked out for a branch can be kept in an array. They are
 /// handed out as threads meet new branches, so their order means nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct BranchId(u32);
+pub struct BranchId(pub(crate) u32);
 
 impl BranchId {
     /// The position in the table.
@@ -197,13 +196,17 @@ impl BranchId {
     }
 }
 
-/// Every distinct branch of a capture, shared by all decoding threads.
+/// The branches of a capture, and the graphs that link them, shared by all decoding threads.
+///
+/// A branch is there once for each way that it was come by, which is nearly always one.
 #[derive(Default)]
 pub struct BranchTable {
     branches: boxcar::Vec<Branch>,
     /// How many of `branches` are fully written.
     len: AtomicUsize,
-    ids: Mutex<HashTable<(u32, BranchId)>>,
+    /// The branches that no link stands for. Its lock is held to add any branch.
+    unlinked: Mutex<FxHashMap<Branch, BranchId>>,
+    pub(crate) graphs: SharedGraphs,
 }
 
 impl BranchTable {
@@ -222,18 +225,21 @@ impl BranchTable {
         self.len() == 0
     }
 
+    /// The number of a branch that no link stands for.
     pub(crate) fn intern(&self, branch: &Branch) -> BranchId {
-        // Each entry keeps its hash, so that the table grows without visiting the branches.
-        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let hash = FxBuildHasher.hash_one((branch.start, branch.from, branch.to, branch.region)) as u32;
-        let mut ids = self.ids.lock();
-        let entry = ids.entry(widen(hash), |&(h, id)| h == hash && self[id] == *branch, |&(h, _)| widen(h));
-        let added = || {
-            let index = self.branches.push(*branch);
-            self.len.store(index + 1, Ordering::Release);
-            (hash, BranchId((index as u32) << 2 | branch.class() as u32))
-        };
-        entry.or_insert_with(added).get().1
+        *self.unlinked.lock().entry(*branch).or_insert_with(|| self.push(*branch))
+    }
+
+    /// Numbers the branch of a new link.
+    pub(crate) fn add(&self, branch: Branch) -> BranchId {
+        let _adding = self.unlinked.lock();
+        self.push(branch)
+    }
+
+    fn push(&self, branch: Branch) -> BranchId {
+        let index = self.branches.push(branch);
+        self.len.store(index + 1, Ordering::Release);
+        BranchId((index as u32) << 2 | branch.class() as u32)
     }
 }
 

@@ -3,7 +3,7 @@
 use capture::{Protocol, TimeConv};
 
 use crate::etm4::{self, Features};
-use crate::graph::{Graph, Surroundings};
+use crate::graph::{Graphs, Surroundings};
 use crate::recorder::{Recorded, Recorder};
 use crate::walker::Walker;
 use crate::{Batch, BranchTable, Cause, Traced, opencsd, pt};
@@ -97,35 +97,29 @@ pub(crate) fn is_padding(bytes: &[u8]) -> bool {
 pub struct Decoder<'a> {
     engine: Engine,
     table: &'a BranchTable,
-    /// The second is for trace units that report instructions that wait.
-    graphs: [Graph; 2],
-    x86: pt::Learned,
+    graphs: Graphs,
     recorded: Recorded,
 }
 
 impl<'a> Decoder<'a> {
     /// Makes a decoder that numbers its branches in `table`.
     pub fn new(engine: Engine, table: &'a BranchTable) -> Self {
-        Self {
-            engine,
-            table,
-            graphs: [Graph::new(false), Graph::new(true)],
-            x86: pt::Learned::default(),
-            recorded: Recorded::default(),
-        }
+        Self { engine, table, graphs: Graphs::default(), recorded: Recorded::default() }
     }
 
     /// Decodes `chunk`. The result reuses the memory of `spare`.
     pub fn decode(&mut self, chunk: &Chunk, traced: &dyn Traced, spare: Batch) -> Batch {
-        let mut recorder =
-            Recorder::new(Surroundings { traced, table: self.table }, &mut self.recorded, spare);
+        let around = Surroundings { traced, table: self.table };
+        let mut recorder = Recorder::new(around, &mut self.recorded, spare);
         match (self.engine, chunk.protocol) {
             (Engine::Native, Protocol::Etm4(config)) => {
                 let features = Features::new(config);
-                let walker = Walker::new(&mut self.graphs[usize::from(features.waits_are_p0)], recorder);
+                let walker = Walker::new(self.graphs.refresh(self.table, features.waits_are_p0), recorder);
                 etm4::decode(chunk, &features, walker).into_recorder().batch
             }
-            (_, Protocol::Pt(config)) => pt::decode(chunk, *config, &mut self.x86, recorder),
+            (_, Protocol::Pt(config)) => {
+                pt::decode(chunk, *config, self.graphs.refresh(self.table, false), recorder)
+            }
             _ => {
                 opencsd::decode(chunk, &mut recorder);
                 recorder.batch

@@ -31,7 +31,6 @@ pub(crate) struct Walker<'a> {
 
 impl<'a> Walker<'a> {
     pub fn new(graph: &'a mut Graph, recorder: Recorder<'a>) -> Self {
-        graph.trim();
         graph.set_view(recorder.view());
         Self { position: Position::Lost, graph, recorder }
     }
@@ -115,7 +114,7 @@ impl<'a> Walker<'a> {
     /// Takes the branch of `node`, and returns it unless its target is awaited.
     #[inline]
     pub fn pass(&mut self, node: Cursor) -> Option<BranchId> {
-        let Some(link) = self.graph.link(node, self.recorder.around) else {
+        let Some(link) = self.graph.link(node, self.recorder.around, |_| false) else {
             self.position = Position::Indirect(node);
             return None;
         };

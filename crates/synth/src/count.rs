@@ -60,6 +60,10 @@ impl Session {
         profile.sort_unstable_by_key(|(it, _)| {
             (it.region, it.start, it.from, it.to, it.to_region, it.kind as u8, it.flags.bits())
         });
+        profile.dedup_by(|(branch, passes), (kept, total)| {
+            *total += if branch == kept { *passes } else { 0 };
+            branch == kept
+        });
         Ok((profile, summary))
     }
 

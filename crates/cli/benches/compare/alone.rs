@@ -10,13 +10,23 @@ use anyhow::{Context, Result, ensure};
 use crate::timing::{best, milliseconds, ours};
 
 const BRANCHES: &str = "script --itrace=b -F +callindent";
-const CASES: [&str; 6] = [BRANCHES, "script -F +callindent", "stats", "report -g", "export --format csv -o -", "export --format autofdo -o -"];
+const CASES: [&str; 6] = [
+    BRANCHES,
+    "script -F +callindent",
+    "stats",
+    "report -g",
+    "export --format csv -o -",
+    "export --format autofdo -o -",
+];
 /// How long a reader leaves the pipe full.
 const STALL: Duration = Duration::from_secs(3);
 
 pub fn measure(folder: &Path) -> Result<()> {
     let size = std::fs::metadata(folder.join("perf.data"))?.len();
-    println!("\n{}: {size} bytes\n\n| Case | Time | Memory beyond mapped files |\n|---|--:|--:|", folder.display());
+    println!(
+        "\n{}: {size} bytes\n\n| Case | Time | Memory beyond mapped files |\n|---|--:|--:|",
+        folder.display()
+    );
     for line in CASES {
         let start = Instant::now();
         let mut child = ours(line, folder).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
@@ -36,7 +46,10 @@ pub fn measure(folder: &Path) -> Result<()> {
     let peak = peak_memory(&mut stalled, STALL)?;
     drop(stalled.stdout.take());
     children.into_iter().chain([stalled]).try_for_each(|mut child| child.wait().map(drop))?;
-    println!("| The first line of `script` | {} | |\n| `script` into a stalled pipe | | {peak} MiB |", milliseconds(first_line));
+    println!(
+        "| The first line of `script` | {} | |\n| `script` into a stalled pipe | | {peak} MiB |",
+        milliseconds(first_line)
+    );
     Ok(())
 }
 
@@ -45,7 +58,9 @@ fn peak_memory(child: &mut Child, limit: Duration) -> Result<u64> {
     let (start, mut peak) = (Instant::now(), 0);
     while child.try_wait()?.is_none() && start.elapsed() < limit {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse().ok());
+        let kibibytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse().ok());
         peak = peak.max(kibibytes.unwrap_or(0));
         std::thread::sleep(Duration::from_millis(5));
     }

@@ -77,8 +77,12 @@ pub fn compare(folder: &Path, wanted: &dyn Fn(&str) -> bool) -> Result<()> {
     }
     bench.library("Session::count", |session| session.count().map(drop));
     bench.library("Session::profile", |session| session.profile().map(drop));
-    bench.library("Session::samples", |session| session.samples(None, |sample| Ok(_ = black_box(sample))).map(drop));
-    bench.library("Session::pairs", |session| session.pairs(|call, end| Ok(_ = black_box((call, end)))).map(drop));
+    bench.library("Session::samples", |session| {
+        session.samples(None, |sample| Ok(_ = black_box(sample))).map(drop)
+    });
+    bench.library("Session::pairs", |session| {
+        session.pairs(|call, end| Ok(_ = black_box((call, end)))).map(drop)
+    });
     Ok(())
 }
 

@@ -35,7 +35,10 @@ struct Args {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let public = || ["arm/juno-cc1", "arm/simulated-unwind", "pt/simulated-unwind"].map(|name| peers::captures().join(name));
+    let public = || {
+        ["arm/juno-cc1", "arm/simulated-unwind", "pt/simulated-unwind"]
+            .map(|name| peers::captures().join(name))
+    };
     let captures = if args.captures.is_empty() { public().into() } else { args.captures };
     let has = |parts: &[String], name: &str| parts.iter().any(|part| name.contains(part));
     let wanted = |name: &str| (args.only.is_empty() || has(&args.only, name)) && !has(&args.skip, name);

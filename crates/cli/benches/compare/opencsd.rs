@@ -24,7 +24,12 @@ pub fn code(session: &Session) -> Result<Vec<(u64, Vec<u8>)>> {
     Ok(extents.into_iter().filter_map(read).collect())
 }
 
-unsafe extern "C" fn ignore(_: *const c_void, _: u32, _: u8, _: *const sys::ocsd_generic_trace_elem) -> sys::ocsd_datapath_resp_t {
+unsafe extern "C" fn ignore(
+    _: *const c_void,
+    _: u32,
+    _: u8,
+    _: *const sys::ocsd_generic_trace_elem,
+) -> sys::ocsd_datapath_resp_t {
     sys::_ocsd_datapath_resp_t_OCSD_RESP_CONT
 }
 
@@ -48,20 +53,26 @@ pub fn decode(capture: &Capture, code: &[(u64, Vec<u8>)]) -> Result<()> {
             // SAFETY: the structure holds only integers.
             ..unsafe { std::mem::zeroed() }
         };
-        let (name, full) = (sys::OCSD_BUILTIN_DCD_ETMV4I.as_ptr().cast(), sys::OCSD_CREATE_FLG_FULL_DECODER as i32);
+        let (name, full) =
+            (sys::OCSD_BUILTIN_DCD_ETMV4I.as_ptr().cast(), sys::OCSD_CREATE_FLG_FULL_DECODER as i32);
         // SAFETY: the tree is live, and the configuration is the one that this decoder takes.
-        ensure!(unsafe { sys::ocsd_dt_create_decoder(tree, name, full, (&raw const config).cast(), &mut 0) } == 0);
+        ensure!(
+            unsafe { sys::ocsd_dt_create_decoder(tree, name, full, (&raw const config).cast(), &mut 0) } == 0
+        );
     }
     let any = sys::_ocsd_mem_space_acc_t_OCSD_MEM_SPACE_ANY;
     // SAFETY: the tree is live until the end of this block, and the code and the trace outlive it.
     unsafe {
         sys::ocsd_dt_set_gen_elem_outfn(tree, Some(ignore), std::ptr::null());
         for (address, bytes) in code {
-            ensure!(sys::ocsd_dt_add_buffer_mem_acc(tree, *address, any, bytes.as_ptr(), bytes.len() as u32) == 0);
+            ensure!(
+                sys::ocsd_dt_add_buffer_mem_acc(tree, *address, any, bytes.as_ptr(), bytes.len() as u32) == 0
+            );
         }
         for buffer in capture.queues.iter().flat_map(|queue| &queue.buffers) {
             let (bytes, mut used) = (buffer.load()?, 0);
-            let (data, reset) = (sys::_ocsd_datapath_op_t_OCSD_OP_DATA, sys::_ocsd_datapath_op_t_OCSD_OP_RESET);
+            let (data, reset) =
+                (sys::_ocsd_datapath_op_t_OCSD_OP_DATA, sys::_ocsd_datapath_op_t_OCSD_OP_RESET);
             sys::ocsd_dt_process_data(tree, reset, 0, 0, std::ptr::null(), &mut used);
             sys::ocsd_dt_process_data(tree, data, 0, bytes.len() as u32, bytes.as_ptr(), &mut used);
             ensure!(used as usize == bytes.len() && matches!(buffer.framing, Framing::Frames { .. }));

@@ -26,14 +26,6 @@ pub(crate) use split::{first_timestamp, split};
 pub(crate) use stream::decode;
 
 use crate::Isa;
-use crate::graph::Graph;
-
-/// What a decoder learns about x86 code, and keeps from chunk to chunk.
-#[derive(Default)]
-pub(crate) struct Learned {
-    graph: Graph,
-    shortcuts: sprint::Shortcuts,
-}
 
 /// What the packets after a PSB say, apart from the time.
 #[derive(Default)]

@@ -2,10 +2,11 @@
 
 use capture::PtConfig;
 
+use super::Status;
 use super::flow::{Follower, Interruption};
 use super::packet::{Packet, Tnt};
 use super::parser::Parser;
-use super::{Learned, Status};
+use crate::graph::Graph;
 use crate::graph::Outcomes;
 use crate::recorder::Recorder;
 use crate::{Batch, Cause, Chunk, Ending, Report};
@@ -14,13 +15,13 @@ use crate::{Batch, Cause, Chunk, Ending, Report};
 pub(crate) fn decode<'a>(
     chunk: &Chunk,
     config: PtConfig,
-    learned: &'a mut Learned,
+    graph: &'a mut Graph,
     recorder: Recorder<'a>,
 ) -> Batch {
     let parser = Parser::new(chunk.bytes);
     let has_sync = parser.position() < chunk.bytes.len() || chunk.bytes.iter().all(|&byte| byte == 0);
     let mut stream = Stream {
-        follower: Follower::new(learned, recorder, chunk, config),
+        follower: Follower::new(graph, recorder, chunk, config),
         parser,
         offset: chunk.offset,
         traces_branches: config.branches,

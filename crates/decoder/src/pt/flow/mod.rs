@@ -6,14 +6,15 @@ mod edges;
 mod threads;
 
 pub(super) use edges::Interruption;
+use threads::enters_switch;
 
 use capture::PtConfig;
 
 use super::dating::Dating;
+use super::is_kernel;
 use super::parser::Parser;
-use super::sprint::{Key, Returns, Shortcuts, Sprint};
-use super::{Learned, is_kernel};
-use crate::graph::{Cursor, Graph, Link, Outcomes, ViewId};
+use super::sprint::{Returns, Sprint};
+use crate::graph::{Cursor, Graph, Key, Link, Outcomes};
 use crate::isa::Location;
 use crate::recorder::Recorder;
 use crate::{At, Branch, Cause, Chunk, Flags, Isa, Kind};
@@ -41,7 +42,6 @@ pub(super) struct Follower<'a> {
     pub in_guest: bool,
     pub in_transaction: bool,
     graph: &'a mut Graph,
-    shortcuts: &'a mut Shortcuts,
     position: Position,
     returns: Returns,
     compresses_returns: bool,
@@ -52,11 +52,7 @@ pub(super) struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(learned: &'a mut Learned, recorder: Recorder<'a>, chunk: &Chunk, config: PtConfig) -> Self {
-        let Learned { graph, shortcuts } = learned;
-        if graph.trim() {
-            *shortcuts = Shortcuts::default();
-        }
+    pub fn new(graph: &'a mut Graph, recorder: Recorder<'a>, chunk: &Chunk, config: PtConfig) -> Self {
         graph.set_view(recorder.view());
         Self {
             recorder,
@@ -65,7 +61,6 @@ impl<'a> Follower<'a> {
             in_guest: false,
             in_transaction: false,
             graph,
-            shortcuts,
             position: Position::Unsynced,
             returns: Returns::default(),
             compresses_returns: config.return_compression,
@@ -91,10 +86,9 @@ impl<'a> Follower<'a> {
             && !self.dating.is_due()
             && !self.in_transaction
         {
-            let (graph, shortcuts, returns) = (&*self.graph, &*self.shortcuts, &mut self.returns);
+            let (graph, returns) = (&*self.graph, &mut self.returns);
             let branches = &mut self.recorder.batch.branches;
-            self.position =
-                Position::At(Sprint { graph, shortcuts, returns, parser, outcomes, branches }.run(node));
+            self.position = Position::At(Sprint { graph, returns, parser, outcomes, branches }.run(node));
         }
     }
 
@@ -185,14 +179,14 @@ impl<'a> Follower<'a> {
         if link.next.is_node() {
             return self.take(node, link, link.branch.class() == crate::Class::Call);
         }
-        let Some(link) = self.graph.link(node, self.recorder.around) else { return };
-        let branch = self.recorder.around.table[link.branch];
         // A call to the next instruction only reads the program counter, and the processor ignores it.
-        let is_ignored = branch.kind == Kind::Call && branch.to == branch.end;
-        self.take(node, link, branch.kind == Kind::Call && !is_ignored);
-        if self.switch_at(&branch) | is_ignored {
-            self.graph.hold(node);
-        }
+        let is_ignored = |branch: &Branch| branch.kind == Kind::Call && branch.to == branch.end;
+        let around = self.recorder.around;
+        let takes_more = |branch: &Branch| is_ignored(branch) || enters_switch(branch, around.traced);
+        let Some(link) = self.graph.link(node, around, takes_more) else { return };
+        let branch = &around.table[link.branch];
+        self.take(node, link, branch.kind == Kind::Call && !is_ignored(branch));
+        self.switch_at(branch);
     }
 
     fn compressed_return(&mut self, node: Cursor) {
@@ -204,19 +198,17 @@ impl<'a> Follower<'a> {
 
     /// Takes the indirect branch of `node` to `address`.
     fn jump(&mut self, node: Cursor, address: u64, key: Key) {
-        if let Some(link) = self.shortcuts.get(key, self.graph.view()) {
+        if let Some(link) = self.graph.shortcut(key) {
             return self.take(node, link, link.branch.class() == crate::Class::Call);
         }
         let run = self.graph.site(node).run;
         if run.flags.contains(Flags::FAR) || is_kernel(run.from) != is_kernel(address) {
             return self.transfer(run, address);
         }
-        let (link, is_local) =
-            self.graph.connect(node, Location { address, isa: run.isa }, self.recorder.around);
+        let link = self.graph.connect(node, Location { address, isa: run.isa }, self.recorder.around);
         self.take(node, link, run.kind == Kind::Call);
-        let view = if is_local { ViewId::ALL } else { self.graph.view() };
         if !self.switch_at(&self.recorder.around.table[link.branch]) {
-            self.shortcuts.insert(key, view, link);
+            self.graph.add_shortcut(key, link, self.recorder.around.table);
         }
     }
 

@@ -5,10 +5,14 @@
 
 use super::Follower;
 use crate::pt::is_kernel;
-use crate::{Branch, Context, Scope};
+use crate::{Branch, Context, Scope, Traced};
 
 /// How many changes of name or maps are looked past for the next thread.
 const LOOKAHEAD: usize = 64;
+
+pub(super) fn enters_switch(branch: &Branch, traced: &dyn Traced) -> bool {
+    is_kernel(branch.to) && branch.to_region.is_some_and(|region| traced.is_switch(region, branch.to))
+}
 
 impl Follower<'_> {
     /// Dates what is recorded from here on.
@@ -43,9 +47,7 @@ impl Follower<'_> {
     /// Changes thread if `branch`, which has just been recorded, enters the kernel's switch. Returns whether it does.
     pub(super) fn switch_at(&mut self, branch: &Branch) -> bool {
         let traced = self.recorder.around.traced;
-        if !is_kernel(branch.to)
-            || !branch.to_region.is_some_and(|region| traced.is_switch(region, branch.to))
-        {
+        if !enters_switch(branch, traced) {
             return false;
         }
         if std::mem::replace(&mut self.is_switched_in, true) {

@@ -1,0 +1,85 @@
+//! Reads code into a chain.
+
+use image::RegionId;
+
+use super::cursor::{CHAIN_LIMIT, Cursor};
+use crate::isa::{Flow, Instructions, Location, may_fall_through};
+use crate::{Branch, Code, Flags, Isa, Kind};
+
+/// The most instructions in one chain, so that a jump into data is cheap.
+const RUN_LIMIT: usize = 4096;
+
+/// What is known of a node beyond its [`Link`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Site {
+    /// The run from the start of the chain through this node, with `to` set if the code gives it.
+    pub run: Branch,
+    pub target_isa: Isa,
+    pub is_first: bool,
+    /// Reaching this exit means that an unconditional branch was not taken.
+    pub is_impossible: bool,
+}
+
+impl Site {
+    /// Whether there is no code at all here.
+    pub fn is_dead(&self) -> bool {
+        self.run.instructions == 0
+    }
+}
+
+/// The nodes of a chain, each with the reason that its link is not ready.
+#[derive(Default)]
+pub(super) struct Chain(pub Vec<(Site, Cursor)>);
+
+impl Chain {
+    /// A chain with no code.
+    pub fn nowhere() -> Self {
+        let (mut chain, run) = (Self::default(), Branch::empty(0, None, Isa::A64));
+        chain.add(run, Some(run.next()), false);
+        chain
+    }
+
+    /// Becomes the chain at `start`. With `waits`, instructions that wait for an event have outcomes.
+    pub fn read(&mut self, code: &dyn Code, region: Option<RegionId>, start: Location, waits: bool) {
+        self.0.clear();
+        let mut run = Branch::empty(start.address, region, start.isa);
+        let mut is_impossible = false;
+        for instruction in Instructions::new(code, region, start).take(RUN_LIMIT) {
+            run.extend(&instruction);
+            match instruction.flow {
+                Flow::Branch { kind, flags, target } => {
+                    self.add(Branch { kind, flags, ..run }, target, false);
+                    match flags.contains(Flags::CONDITIONAL) {
+                        true => {}
+                        false if start.isa.is_x86() => return,
+                        false => {
+                            is_impossible = !may_fall_through(&run, instruction.flow);
+                            break;
+                        }
+                    }
+                }
+                Flow::Barrier => self.add(run, Some(run.next()), false),
+                Flow::Wait if waits => self.add(run, Some(run.next()), false),
+                _ => continue,
+            }
+            if self.0.len() == CHAIN_LIMIT as usize {
+                break;
+            }
+        }
+        self.add(run, Some(run.next()), is_impossible);
+    }
+
+    fn add(&mut self, run: Branch, target: Option<Location>, is_impossible: bool) {
+        let unready = match target {
+            Some(_) => Cursor::UNLINKED,
+            None if run.isa.is_x86() && run.kind == Kind::Return && !run.flags.contains(Flags::FAR) => {
+                Cursor::RETURN
+            }
+            None => Cursor::INDIRECT,
+        };
+        let Location { address: to, isa: target_isa } =
+            target.unwrap_or(Location { address: 0, isa: run.isa });
+        let site = Site { run: Branch { to, ..run }, target_isa, is_first: self.0.is_empty(), is_impossible };
+        self.0.push((site, unready));
+    }
+}

@@ -1,0 +1,256 @@
+//! The block graph, which makes each taken branch one indexed step.
+//!
+//! Code is read once, into *chains*. A chain starts where a branch landed and has a node for each
+//! instruction from there on that the trace gives an outcome for, then one *exit* node for what
+//! happens if none of them is taken. The nodes of a chain are adjacent, so any number of branches
+//! that were not taken is skipped by one addition.
+//!
+//! On x86 only conditional branches have outcomes. The first other branch is the exit of its chain.
+
+mod chain;
+mod cursor;
+mod nodes;
+mod outcomes;
+mod shortcuts;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chain::{Chain, Site};
+pub(crate) use cursor::{Cursor, Link};
+use image::{Region, RegionId};
+use nodes::Nodes;
+pub(crate) use outcomes::Outcomes;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+pub(crate) use shortcuts::Key;
+use shortcuts::{Shortcuts, ViewId};
+
+use crate::isa::Location;
+use crate::{Branch, BranchId, BranchTable, Flags, Kind, Traced, View};
+
+/// The most shortcuts that a thread keeps.
+const SHORTCUT_LIMIT: usize = 1 << 20;
+
+/// Where [`Graph::follow`] stopped.
+pub(crate) enum Stop {
+    /// The outcomes ran out.
+    Drained(Cursor),
+    /// This node is passed next, and has no ready link. Its outcome, if it takes one, is used up.
+    At(Cursor),
+}
+
+/// What a graph needs to grow.
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings<'a> {
+    pub traced: &'a dyn Traced,
+    pub table: &'a BranchTable,
+}
+
+/// The graphs of a capture, made when first needed. The second is for trace units that give
+/// outcomes for instructions that wait for an event.
+pub(crate) type SharedGraphs = [Mutex<Option<Arc<Nodes>>>; 2];
+
+/// One thread's hold on each of them.
+#[derive(Default)]
+pub(crate) struct Graphs([Option<Graph>; 2]);
+
+impl Graphs {
+    /// The graph to decode the next chunk with. No cursor may be kept across this.
+    pub fn refresh(&mut self, table: &BranchTable, waits: bool) -> &mut Graph {
+        let (graph, mut shared) = (&mut self.0[usize::from(waits)], table.graphs[usize::from(waits)].lock());
+        shared.take_if(|nodes| nodes.is_nearly_full());
+        let nodes = shared.get_or_insert_default();
+        graph.take_if(|graph| !Arc::ptr_eq(&graph.nodes, nodes) || graph.shortcuts.len() > SHORTCUT_LIMIT);
+        graph.get_or_insert_with(|| Graph::new(nodes.clone(), waits))
+    }
+}
+
+/// One thread's hold on a graph, and its view of the code.
+pub(crate) struct Graph {
+    nodes: Arc<Nodes>,
+    waits: bool,
+    /// The nodes that are this thread's to fill.
+    room: Range<usize>,
+    scratch: Chain,
+    shortcuts: Shortcuts,
+    views: FxHashMap<View, ViewId>,
+    view: Option<View>,
+    view_id: ViewId,
+    /// The last mapping that was looked up.
+    region: Option<Region>,
+}
+
+impl Graph {
+    fn new(nodes: Arc<Nodes>, waits: bool) -> Self {
+        let (room, scratch, shortcuts, views) = Default::default();
+        Self { nodes, waits, room, scratch, shortcuts, views, view: None, view_id: ViewId::ALL, region: None }
+    }
+
+    /// Sets whose code the addresses that follow refer to.
+    pub fn set_view(&mut self, view: View) {
+        let next = ViewId(self.views.len() as u32);
+        (self.view, self.view_id) = (Some(view), *self.views.entry(view).or_insert(next));
+    }
+
+    #[inline]
+    pub fn site(&self, node: Cursor) -> &Site {
+        self.nodes.site(node.index())
+    }
+
+    /// The link of `node` as it stands, which is ready if it leads to a node.
+    #[inline]
+    pub fn peek(&self, node: Cursor) -> Link {
+        self.nodes.link(node.index())
+    }
+
+    #[inline]
+    pub fn is_indirect(&self, node: Cursor) -> bool {
+        matches!(self.peek(node).next, Cursor::INDIRECT | Cursor::RETURN)
+    }
+
+    #[inline]
+    pub fn is_return(&self, node: Cursor) -> bool {
+        self.peek(node).next == Cursor::RETURN
+    }
+
+    /// Whether execution comes to `address` on its way to `node` from the node before.
+    pub fn leads_through(&self, node: Cursor, address: u64) -> bool {
+        let start = self.run_before(node).end;
+        address == start || (start..self.site(node).run.end).contains(&address)
+    }
+
+    /// What has run in a chain when `node` is the next to be passed.
+    pub fn run_before(&self, node: Cursor) -> Branch {
+        let Site { run, is_first, .. } = self.site(node);
+        if *is_first {
+            return Branch::empty(run.start, run.region, run.isa);
+        }
+        let before = self.nodes.site(node.index() - 1).run;
+        Branch { to: 0, kind: Kind::Fallthrough, flags: before.flags & Flags::CONDITIONAL, ..before }
+    }
+
+    /// Uses up outcomes for as long as the links are ready, and calls `passed` for each taken branch.
+    #[inline]
+    pub fn follow(
+        &self,
+        mut at: Cursor,
+        outcomes: &mut Outcomes,
+        mut passed: impl FnMut(Cursor, BranchId),
+    ) -> Stop {
+        let (nodes, mut bits) = (&*self.nodes, outcomes.0);
+        let stop = loop {
+            let not_taken = bits.trailing_zeros();
+            let rest = bits >> not_taken;
+            if rest == 1 || not_taken >= at.left() {
+                let skipped = not_taken.min(at.left());
+                bits >>= skipped;
+                break if bits == 1 { Stop::Drained(at.skip(skipped)) } else { Stop::At(at.skip(skipped)) };
+            }
+            bits = rest >> 1;
+            let link = nodes.link(at.index() + not_taken as usize);
+            if !link.next.is_node() {
+                break Stop::At(at.skip(not_taken));
+            }
+            passed(at.skip(not_taken), link.branch);
+            at = link.next;
+        };
+        outcomes.0 = bits;
+        stop
+    }
+
+    /// The link of `node`, or nothing if the trace has to give the target.
+    ///
+    /// It is ready from then on, unless passing its branch `takes_more` than following the link.
+    #[inline]
+    pub fn link(
+        &mut self,
+        node: Cursor,
+        around: Surroundings,
+        takes_more: impl FnOnce(&Branch) -> bool,
+    ) -> Option<Link> {
+        let link = self.peek(node);
+        if link.next.is_node() {
+            return Some(link);
+        } else if self.is_indirect(node) {
+            return None;
+        }
+        let site = self.site(node);
+        let target = Location { address: site.run.to, isa: site.target_isa };
+        if link.next == Cursor::UNLINKED {
+            let next = self.enter_from(node, target, around);
+            let branch = self.branch(node, next, around);
+            if branch.to_region == branch.region && next != Cursor::NOWHERE && !takes_more(&branch) {
+                let link = Link { branch: around.table.add(branch), next };
+                self.nodes.set_link(node.index(), link);
+                return Some(link);
+            }
+            self.nodes.set_link(node.index(), Link::unready(Cursor::FOREIGN));
+        }
+        Some(self.link_to(node, target, around))
+    }
+
+    /// The link of `node` when it goes to `target`.
+    #[inline]
+    pub fn link_to(&mut self, node: Cursor, target: Location, around: Surroundings) -> Link {
+        let key =
+            if target.isa.is_x86() { Key::target(node, target.address) } else { Key::location(node, target) };
+        self.shortcut(key).unwrap_or_else(|| {
+            let link = self.connect(node, target, around);
+            self.add_shortcut(key, link, around.table);
+            link
+        })
+    }
+
+    #[inline]
+    pub fn shortcut(&self, key: Key) -> Option<Link> {
+        self.shortcuts.get(key, self.view_id)
+    }
+
+    /// Remembers a link: for every view if it stays in its mapping, and otherwise for this one.
+    pub fn add_shortcut(&mut self, key: Key, link: Link, table: &BranchTable) {
+        let branch = &table[link.branch];
+        let is_local = branch.to_region == branch.region
+            && !matches!(branch.kind, Kind::ExceptionReturn | Kind::SystemReturn);
+        self.shortcuts.insert(key, if is_local { ViewId::ALL } else { self.view_id }, link);
+    }
+
+    /// Works out the link of `node` when it goes to `target`.
+    #[inline(never)]
+    pub fn connect(&mut self, node: Cursor, target: Location, around: Surroundings) -> Link {
+        let next = self.enter_from(node, target, around);
+        let link = || Link { branch: around.table.add(self.branch(node, next, around)), next };
+        *self.nodes.targets.entry((node, next)).or_insert_with(link)
+    }
+
+    /// The first node of the chain that starts at `location`.
+    pub fn enter(&mut self, location: Location, around: Surroundings) -> Cursor {
+        self.region = self.view.and_then(|view| around.traced.region(view, location.address));
+        self.chain(self.region.map(|region| region.id), location, around)
+    }
+
+    /// The same for the target of `node`, which is seldom in another mapping.
+    fn enter_from(&mut self, node: Cursor, target: Location, around: Surroundings) -> Cursor {
+        let run = &self.site(node).run;
+        let is_near = |it: &Region| run.region == Some(it.id) && (it.start..it.end).contains(&target.address);
+        match self.region.filter(|region| run.kind != Kind::ExceptionReturn && is_near(region)) {
+            Some(region) => self.chain(Some(region.id), target, around),
+            None => self.enter(target, around),
+        }
+    }
+
+    fn chain(&mut self, region: Option<RegionId>, start: Location, around: Surroundings) -> Cursor {
+        let Self { nodes, scratch, room, waits, .. } = self;
+        let add = || {
+            scratch.read(around.traced, region, start, *waits);
+            nodes.add(scratch, room).ok_or(())
+        };
+        nodes.chains.entry((region, start)).or_try_insert_with(add).map_or(Cursor::NOWHERE, |first| *first)
+    }
+
+    /// The branch of `node` when it goes to the chain `next`.
+    fn branch(&self, node: Cursor, next: Cursor, around: Surroundings) -> Branch {
+        let Branch { start: address, region, isa, .. } = self.site(next).run;
+        self.site(node).run.landing(Location { address, isa }, region, around.traced)
+    }
+}

@@ -1,0 +1,88 @@
+//! The nodes of a graph, which all threads read and add to at once.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use dashmap::DashMap;
+use image::RegionId;
+use rustc_hash::FxBuildHasher;
+
+use super::chain::{Chain, Site};
+use super::cursor::{Cursor, Link};
+use crate::Location;
+
+/// The most nodes in a graph. A large compiler needs a tenth of this.
+const CAPACITY: usize = 1 << 22;
+/// Each thread takes this many nodes at a time, so that no two write to one cache line.
+const PAGE: usize = 256;
+const SHARDS: usize = 32;
+
+pub(crate) struct Nodes {
+    /// Of fixed size, so that it never moves. Memory is only committed as it is used.
+    links: Box<[AtomicU64; CAPACITY]>,
+    sites: Box<[OnceLock<Box<[OnceLock<Site>; PAGE]>>]>,
+    pages_taken: AtomicUsize,
+    /// The first node of the chain at each place.
+    pub(super) chains: DashMap<(Option<RegionId>, Location), Cursor, FxBuildHasher>,
+    /// The link of a node to each chain that it has been seen to go to, if the node alone does not decide that.
+    pub(super) targets: DashMap<(Cursor, Cursor), Link, FxBuildHasher>,
+}
+
+impl Default for Nodes {
+    fn default() -> Self {
+        let links = bytemuck::zeroed_slice_box(CAPACITY).try_into();
+        let nodes = Self {
+            links: links.unwrap_or_else(|_| unreachable!("the length is that of the array")),
+            sites: (0..CAPACITY / PAGE).map(|_| OnceLock::new()).collect(),
+            pages_taken: AtomicUsize::new(0),
+            chains: DashMap::with_hasher_and_shard_amount(FxBuildHasher, SHARDS),
+            targets: DashMap::with_hasher_and_shard_amount(FxBuildHasher, SHARDS),
+        };
+        nodes.add(&Chain::nowhere(), &mut (0..0));
+        nodes
+    }
+}
+
+impl Nodes {
+    /// Whether it is time to start a new graph. Only damaged trace or a huge JIT gets here.
+    pub fn is_nearly_full(&self) -> bool {
+        self.pages_taken.load(Ordering::Relaxed) * PAGE > CAPACITY / 2
+    }
+
+    #[inline]
+    pub(super) fn link(&self, index: usize) -> Link {
+        Link::unpack(self.links[index % CAPACITY].load(Ordering::Acquire))
+    }
+
+    /// Threads that race to set a link set equivalent ones.
+    pub(super) fn set_link(&self, index: usize, link: Link) {
+        self.links[index].store(link.pack(), Ordering::Release);
+    }
+
+    #[inline]
+    pub(super) fn site(&self, index: usize) -> &Site {
+        let site = self.sites[index / PAGE].get().and_then(|page| page[index % PAGE].get());
+        site.expect("a cursor is only made for a node that is stored")
+    }
+
+    /// Stores `chain` in `room`, the nodes that this thread has taken, and returns its first node unless the graph is full.
+    pub(super) fn add(&self, chain: &Chain, room: &mut Range<usize>) -> Option<Cursor> {
+        if room.len() < chain.0.len() {
+            let start = self.pages_taken.fetch_add(1, Ordering::Relaxed) * PAGE;
+            *room = start..(start + PAGE).min(CAPACITY);
+        }
+        let first = room.start;
+        let new_page =
+            || std::iter::repeat_with(OnceLock::new).take(PAGE).collect::<Box<_>>().try_into().ok();
+        let page = self
+            .sites
+            .get(first / PAGE)?
+            .get_or_init(|| new_page().expect("the length is that of the array"));
+        for (&(site, unready), index) in chain.0.iter().zip(room) {
+            page[index % PAGE].get_or_init(|| site);
+            self.set_link(index, Link::unready(unready));
+        }
+        Some(Cursor::new(first, chain.0.len() - 1))
+    }
+}
