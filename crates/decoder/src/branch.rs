@@ -39,7 +39,8 @@ pub struct Branch {
 }
 
 /// What ended a run of instructions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
+#[repr(u8)]
 pub enum Kind {
     /// Nothing branched: the run was cut at a barrier, a sync point or the end of the trace.
     Fallthrough,

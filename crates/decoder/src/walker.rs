@@ -1,6 +1,6 @@
 //! Follows execution through the block graph, for any protocol.
 
-use crate::graph::{Cursor, Graph, Link, Outcomes, Stop};
+use crate::graph::{Cursor, Graph, Link};
 use crate::isa::{Flow, Instruction, Instructions, Location};
 use crate::recorder::Recorder;
 use crate::{Branch, BranchId, Cause, Kind, Scope};
@@ -72,7 +72,7 @@ impl<'a> Walker<'a> {
             Position::Before(location) => self.graph.enter(location, self.recorder.around),
             _ => return None,
         };
-        let site = *self.graph.site(node);
+        let site = self.graph.site(node);
         let start = Location { address: site.run.start, isa: site.run.isa };
         if site.is_dead() {
             self.position = Position::Lost;
@@ -84,45 +84,20 @@ impl<'a> Walker<'a> {
         Some(node)
     }
 
-    /// Uses up `outcomes` from `node` on, until they run out or execution leaves the graph.
-    ///
-    /// `passed` sees each taken branch that has a target in the code.
-    #[inline]
-    pub fn follow(
-        &mut self,
-        node: Cursor,
-        outcomes: &mut Outcomes,
-        mut passed: impl FnMut(Cursor, BranchId),
-    ) {
-        // A local keeps the list's length in a register.
-        let mut branches = std::mem::take(&mut self.recorder.batch.branches);
-        let stop = self.graph.follow(node, outcomes, |node, branch| {
-            branches.push(branch);
-            passed(node, branch);
-        });
-        self.recorder.batch.branches = branches;
-        match stop {
-            Stop::Drained(node) => self.position = Position::At(node),
-            Stop::At(node) => {
-                if let Some(branch) = self.pass(node) {
-                    passed(node, branch);
-                }
-            }
-        }
+    /// The graph and the list of branches, for a loop that follows ready links by itself.
+    pub fn track(&mut self) -> (&Graph, &mut Vec<BranchId>) {
+        (self.graph, &mut self.recorder.batch.branches)
     }
 
-    /// Takes the branch of `node`, and returns it unless its target is awaited.
-    #[inline]
-    pub fn pass(&mut self, node: Cursor) -> Option<BranchId> {
-        let Some(link) = self.graph.link(node, self.recorder.around, |_| false) else {
-            self.position = Position::Indirect(node);
-            return None;
-        };
-        self.take(link);
+    /// Takes the branch of `node`, or waits for its target.
+    pub fn pass(&mut self, node: Cursor) {
+        match self.graph.link(node, self.recorder.around, |_| false) {
+            Some(link) => self.take(link),
+            None => self.position = Position::Indirect(node),
+        }
         if node.is_exit() {
             self.check(node);
         }
-        Some(link.branch)
     }
 
     /// Takes an address from the trace: the awaited target, or else where execution now is.

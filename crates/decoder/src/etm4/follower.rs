@@ -4,12 +4,13 @@ use capture::TimeConv;
 
 use super::config::Features;
 use super::packet::{Address, ContextUpdate, Packet};
+use super::parser::Parser;
+use super::sprint::{Returns, Sprint};
 use crate::exception::{Numbering, TAIL_CHAINED};
-use crate::graph::{Cursor, Outcomes};
+use crate::graph::{Cursor, Outcomes, Stop};
 use crate::isa::{Flow, Location};
-use crate::return_stack::ReturnStack;
 use crate::walker::{Position, REACH, Walker};
-use crate::{Branch, Cause, Class, Context, Event, Flags, Isa, Kind};
+use crate::{Branch, Cause, Context, Event, Flags, Isa, Kind};
 
 /// What the next address packet is for, if not the place to go on from.
 #[derive(Clone, Copy)]
@@ -29,8 +30,8 @@ pub(super) struct Follower<'a> {
     awaited: Option<Awaited>,
     /// Whether the processor is in AArch64 state, once a context packet has said.
     wide: Option<bool>,
-    /// The trace unit's own stack of calls, if it is in use. It has at most 15 entries.
-    returns: Option<ReturnStack<32>>,
+    /// It stays empty unless the trace unit uses a return stack.
+    returns: Returns,
     /// From a sync point to its address, the trace unit may or may not have stacked calls.
     syncing: bool,
     stamps_are_valid: bool,
@@ -44,28 +45,48 @@ impl<'a> Follower<'a> {
             clock,
             awaited: None,
             wide: None,
-            returns: features.return_stack.then(ReturnStack::default),
+            returns: Returns::default(),
             syncing: true,
             stamps_are_valid: continues || !features.timestamp_markers,
         }
     }
 
-    #[inline]
-    pub fn atoms(&mut self, mut atoms: Outcomes) {
+    /// Follows `atoms`, and whatever plain packets `parser` has after them. `end` is the offset of its last byte.
+    pub fn atoms(&mut self, mut atoms: Outcomes, parser: &mut Parser<'a>, end: Option<u64>) {
+        let mut nothing = Parser::new(&[], self.features);
         while !atoms.is_empty() {
+            end.inspect(|end| self.walker.set_offset(end - parser.remaining() as u64));
             let Some(node) = self.settle() else { return };
-            match &mut self.returns {
-                Some(returns) if !self.syncing => {
-                    self.walker.follow(node, &mut atoms, |node, branch| {
-                        returns.push_if(branch.class() == Class::Call, node);
-                    });
-                    if let Position::Indirect(node) = self.walker.position {
-                        returns.push_if(self.walker.graph().site(node).run.kind == Kind::Call, node);
-                    }
+            // The sprint takes an address to be a target, which it is not while one is awaited or due after a sync.
+            let ahead = if self.syncing || self.awaited.is_some() { &mut nothing } else { &mut *parser };
+            let (isa, stacks) = (self.isa(), self.features.return_stack && !self.syncing);
+            let (graph, branches) = self.walker.track();
+            let stop = match stacks {
+                true => Sprint { graph, parser: ahead, atoms: &mut atoms, branches, isa }
+                    .run::<true>(node, &mut self.returns),
+                false => Sprint { graph, parser: ahead, atoms: &mut atoms, branches, isa }
+                    .run::<false>(node, &mut self.returns),
+            };
+            end.inspect(|end| self.walker.set_offset(end - parser.remaining() as u64));
+            match stop {
+                Stop::Drained(node) => self.walker.position = Position::At(node),
+                Stop::At(node) => {
+                    self.walker.pass(node);
+                    self.returns
+                        .push_if(stacks && self.walker.graph().site(node).run.kind == Kind::Call, node);
                 }
-                _ => self.walker.follow(node, &mut atoms, |_, _| {}),
             }
         }
+    }
+
+    /// Follows `atoms` alone.
+    fn just(&mut self, atoms: Outcomes) {
+        self.atoms(atoms, &mut Parser::new(&[], self.features), None);
+    }
+
+    /// The instruction set of addresses that are not Thumb.
+    fn isa(&self) -> Isa {
+        if self.wide == Some(false) { Isa::A32 } else { Isa::A64 }
     }
 
     /// Does what an atom does before its instructions run, and returns the node that they start at.
@@ -98,14 +119,14 @@ impl<'a> Follower<'a> {
 
     /// Calls and returns that cannot be followed leave the return stack unknown.
     fn lose_returns(&mut self) -> Option<Cursor> {
-        self.returns.as_mut()?.clear();
+        self.returns.clear();
         None
     }
 
     /// An indirect branch that gets no address packet went to the top of the return stack.
     fn imply_target(&mut self) {
         if self.walker.awaits_target()
-            && let Some(call) = self.returns.as_mut().and_then(ReturnStack::pop)
+            && let Some(call) = self.returns.pop()
         {
             self.walker.jump(self.walker.graph().site(call).run.next());
         }
@@ -113,12 +134,7 @@ impl<'a> Follower<'a> {
 
     #[inline]
     pub fn address(&mut self, address: Address) {
-        let isa = match address.thumb {
-            true => Isa::T32,
-            false if self.wide == Some(false) => Isa::A32,
-            false => Isa::A64,
-        };
-        let location = Location { address: address.value, isa };
+        let location = address.location(self.isa());
         self.syncing = false;
         match self.awaited {
             None => self.walker.jump(location),
@@ -137,7 +153,7 @@ impl<'a> Follower<'a> {
 
     pub fn packet(&mut self, packet: Packet, upcoming: Upcoming) {
         match packet {
-            Packet::Atoms(atoms) => self.atoms(atoms),
+            Packet::Atoms(atoms) => self.just(atoms),
             Packet::Address(address) => self.address(address),
             Packet::Context(update) => self.context(update, upcoming),
             Packet::AddressWithContext(address, update) => {
@@ -266,7 +282,7 @@ impl<'a> Follower<'a> {
             } else if from > source.value {
                 return self.stop(Cause::WrongCode);
             } else {
-                self.atoms(Outcomes::one(from == source.value));
+                self.just(Outcomes::one(from == source.value));
                 if from == source.value {
                     return;
                 }

@@ -7,6 +7,7 @@ mod packet;
 mod parser;
 mod speculation;
 mod split;
+mod sprint;
 
 pub(crate) use config::Features;
 use follower::Follower;
@@ -21,7 +22,7 @@ use crate::walker::Walker;
 use crate::{Cause, Chunk, Ending};
 
 /// Decodes `chunk`, and gives the walker back.
-pub(crate) fn decode<'a>(chunk: &Chunk, features: &'a Features, walker: Walker<'a>) -> Walker<'a> {
+pub(crate) fn decode<'a>(chunk: &Chunk<'a>, features: &'a Features, walker: Walker<'a>) -> Walker<'a> {
     let mut stream = Stream {
         follower: Follower::new(walker, features, chunk.clock, chunk.lead_in > 0),
         features,
@@ -78,9 +79,9 @@ struct Stream<'a> {
     in_sync: bool,
 }
 
-impl Stream<'_> {
+impl<'a> Stream<'a> {
     /// Acts on packets until only `leave` bytes remain. `end` is the offset of the parser's last byte.
-    fn read(&mut self, parser: &mut Parser, leave: usize, end: u64) -> Result<(), Interruption> {
+    fn read(&mut self, parser: &mut Parser<'a>, leave: usize, end: u64) -> Result<(), Interruption> {
         let speculates = self.features.max_speculation > 0;
         loop {
             if self.in_sync && !speculates && leave == 0 {
@@ -114,16 +115,12 @@ impl Stream<'_> {
     }
 
     /// The fast path: atoms and addresses, for as long as nothing else comes.
-    #[inline(never)]
-    fn read_common(&mut self, parser: &mut Parser, end: u64) {
-        loop {
-            self.follower.walker.set_offset(end - parser.remaining() as u64);
-            let atoms = parser.atoms();
-            self.follower.atoms(atoms);
-            match parser.common_address() {
-                Some(address) => self.follower.address(address),
-                None if atoms.is_empty() => return,
-                None => {}
+    fn read_common(&mut self, parser: &mut Parser<'a>, end: u64) {
+        while parser.is_at_atoms() {
+            self.follower.atoms(parser.atoms(), parser, Some(end));
+            if let Some(address) = parser.peek_address() {
+                parser.take_address(address);
+                self.follower.address(address.0);
             }
         }
     }

@@ -3,6 +3,7 @@
 use image::Security;
 
 use crate::graph::Outcomes;
+use crate::{Isa, Location};
 
 /// The packet that marks a packet boundary.
 pub(crate) const A_SYNC: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80];
@@ -65,6 +66,14 @@ pub(crate) struct Address {
     pub value: u64,
     /// "IS1": Thumb, as opposed to A32 or A64.
     pub thumb: bool,
+}
+
+impl Address {
+    /// `isa` is the instruction set of addresses that are not Thumb.
+    #[inline]
+    pub fn location(self, isa: Isa) -> Location {
+        Location { address: self.value, isa: if self.thumb { Isa::T32 } else { isa } }
+    }
 }
 
 /// The payload of a context packet. An absent ID has not changed.

@@ -1,5 +1,7 @@
 //! Bytes to packets.
 
+use std::hint::select_unpredictable;
+
 use memchr::memmem;
 
 use super::config::Features;
@@ -65,27 +67,39 @@ impl<'a> Parser<'a> {
         Outcomes::new(executed, count)
     }
 
-    /// Reads the next packet if it is one of the address packets that make up nearly all that are not atoms.
+    #[inline]
+    pub fn is_at_atoms(&self) -> bool {
+        self.rest.first() >= Some(&FIRST_ATOM_HEADER)
+    }
+
+    /// The next packet and its length, if it is one of the address packets that make up nearly all that are not atoms.
     ///
     /// Their kinds alternate unpredictably, so they are told apart by arithmetic.
     #[inline]
-    pub fn common_address(&mut self) -> Option<Address> {
-        let &[header, low, high, upper0, upper1] = self.rest.first_chunk()?;
-        let (short, long) = (header == 0x95, header == 0x9a && self.wide);
+    pub fn peek_address(&self) -> Option<(Address, usize)> {
+        let &[header, ref payload @ ..] = self.rest.first_chunk::<9>()?;
+        let payload = u64::from_le_bytes(*payload);
+        let (short, long, full) = (header == 0x95, header == 0x9a && self.wide, header == 0x9d);
         let repeat = usize::from(header.wrapping_sub(0x90));
         let repeats = repeat < self.addresses.len();
-        if !(short | long | repeats) {
+        if !(short | long | full | repeats) {
             return None;
         }
-        let continues = usize::from(low >> 7);
-        let (length, mask) = [(1, 0), (2, 0x1ff), (3, 0x1_ffff), (5, 0xffff_ffff)]
-            [(usize::from(short) << continues | (3 * usize::from(long))) & 3];
-        let upper = u64::from(u16::from_le_bytes([upper0, upper1])) << 16 | u64::from(high & 0x7f) << 9;
-        let top = std::hint::select_unpredictable(long, upper, u64::from(high) << 9);
-        let base = self.addresses[std::hint::select_unpredictable(repeats, repeat, 0)];
+        // How many bytes of payload there are, and which bits of the address they give.
+        let size = usize::from(short) << (payload >> 7 & 1) | usize::from(long) << 2 | usize::from(full) << 3;
+        let given = const { [0, 0x1ff, 0x1_ffff, 0, 0xffff_ffff, 0, 0, 0, u64::MAX] }[size];
+        let high =
+            select_unpredictable(short, payload << 1 & 0x1_fe00, payload & !0xffff | payload << 1 & 0xfe00);
+        let base = self.addresses[select_unpredictable(repeats, repeat, 0)];
+        let value = base.value & !given | (high | (payload & 0x7f) << 2) & given;
+        Some((Address { value, thumb: base.thumb & repeats }, 1 + size))
+    }
+
+    /// Reads the packet that `peek_address` gave.
+    #[inline]
+    pub fn take_address(&mut self, (address, length): (Address, usize)) {
         self.rest = &self.rest[length..];
-        let value = base.value & !mask | (top | u64::from(low & 0x7f) << 2) & mask;
-        Some(self.remember(Address { value, thumb: base.thumb & repeats }))
+        self.remember(address);
     }
 
     fn packet(&mut self, header: u8) -> Parsed<Packet> {

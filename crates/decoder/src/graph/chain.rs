@@ -3,29 +3,12 @@
 use image::RegionId;
 
 use super::cursor::{CHAIN_LIMIT, Cursor};
+use super::site::Site;
 use crate::isa::{Flow, Instructions, Location, may_fall_through};
 use crate::{Branch, Code, Flags, Isa, Kind};
 
-/// The most instructions in one chain, so that a jump into data is cheap.
-const RUN_LIMIT: usize = 4096;
-
-/// What is known of a node beyond its [`Link`].
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Site {
-    /// The run from the start of the chain through this node, with `to` set if the code gives it.
-    pub run: Branch,
-    pub target_isa: Isa,
-    pub is_first: bool,
-    /// Reaching this exit means that an unconditional branch was not taken.
-    pub is_impossible: bool,
-}
-
-impl Site {
-    /// Whether there is no code at all here.
-    pub fn is_dead(&self) -> bool {
-        self.run.instructions == 0
-    }
-}
+/// About the most instructions in one chain, so that a jump into data is cheap, and its length fits 16 bits.
+const RUN_LIMIT: u32 = 4000;
 
 /// The nodes of a chain, each with the reason that its link is not ready.
 #[derive(Default)]
@@ -44,7 +27,10 @@ impl Chain {
         self.0.clear();
         let mut run = Branch::empty(start.address, region, start.isa);
         let mut is_impossible = false;
-        for instruction in Instructions::new(code, region, start).take(RUN_LIMIT) {
+        let mut instructions = Instructions::new(code, region, start);
+        while run.instructions < RUN_LIMIT {
+            instructions.skip_plain(&mut run);
+            let Some(instruction) = instructions.next() else { break };
             run.extend(&instruction);
             match instruction.flow {
                 Flow::Branch { kind, flags, target } => {

@@ -12,11 +12,12 @@ mod cursor;
 mod nodes;
 mod outcomes;
 mod shortcuts;
+mod site;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use chain::{Chain, Site};
+use chain::Chain;
 pub(crate) use cursor::{Cursor, Link};
 use image::{Region, RegionId};
 use nodes::Nodes;
@@ -25,6 +26,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 pub(crate) use shortcuts::Key;
 use shortcuts::{Shortcuts, ViewId};
+use site::Site;
 
 use crate::isa::Location;
 use crate::{Branch, BranchId, BranchTable, Flags, Kind, Traced, View};
@@ -33,6 +35,7 @@ use crate::{Branch, BranchId, BranchTable, Flags, Kind, Traced, View};
 const SHORTCUT_LIMIT: usize = 1 << 20;
 
 /// Where [`Graph::follow`] stopped.
+#[derive(Clone, Copy)]
 pub(crate) enum Stop {
     /// The outcomes ran out.
     Drained(Cursor),
@@ -94,7 +97,7 @@ impl Graph {
     }
 
     #[inline]
-    pub fn site(&self, node: Cursor) -> &Site {
+    pub fn site(&self, node: Cursor) -> Site {
         self.nodes.site(node.index())
     }
 
@@ -123,7 +126,7 @@ impl Graph {
     /// What has run in a chain when `node` is the next to be passed.
     pub fn run_before(&self, node: Cursor) -> Branch {
         let Site { run, is_first, .. } = self.site(node);
-        if *is_first {
+        if is_first {
             return Branch::empty(run.start, run.region, run.isa);
         }
         let before = self.nodes.site(node.index() - 1).run;
@@ -175,6 +178,17 @@ impl Graph {
         } else if self.is_indirect(node) {
             return None;
         }
+        Some(self.link_direct(node, link, around, takes_more))
+    }
+
+    #[inline(never)]
+    fn link_direct(
+        &mut self,
+        node: Cursor,
+        link: Link,
+        around: Surroundings,
+        takes_more: impl FnOnce(&Branch) -> bool,
+    ) -> Link {
         let site = self.site(node);
         let target = Location { address: site.run.to, isa: site.target_isa };
         if link.next == Cursor::UNLINKED {
@@ -183,15 +197,15 @@ impl Graph {
             if branch.to_region == branch.region && next != Cursor::NOWHERE && !takes_more(&branch) {
                 let link = Link { branch: around.table.add(branch), next };
                 self.nodes.set_link(node.index(), link);
-                return Some(link);
+                return link;
             }
             self.nodes.set_link(node.index(), Link::unready(Cursor::FOREIGN));
         }
-        Some(self.link_to(node, target, around))
+        self.link_to(node, target, around)
     }
 
     /// The link of `node` when it goes to `target`.
-    #[inline]
+    #[inline(always)]
     pub fn link_to(&mut self, node: Cursor, target: Location, around: Surroundings) -> Link {
         let key =
             if target.isa.is_x86() { Key::target(node, target.address) } else { Key::location(node, target) };
@@ -231,7 +245,7 @@ impl Graph {
 
     /// The same for the target of `node`, which is seldom in another mapping.
     fn enter_from(&mut self, node: Cursor, target: Location, around: Surroundings) -> Cursor {
-        let run = &self.site(node).run;
+        let run = self.site(node).run;
         let is_near = |it: &Region| run.region == Some(it.id) && (it.start..it.end).contains(&target.address);
         match self.region.filter(|region| run.kind != Kind::ExceptionReturn && is_near(region)) {
             Some(region) => self.chain(Some(region.id), target, around),

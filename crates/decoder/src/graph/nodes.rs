@@ -8,8 +8,9 @@ use dashmap::DashMap;
 use image::RegionId;
 use rustc_hash::FxBuildHasher;
 
-use super::chain::{Chain, Site};
+use super::chain::Chain;
 use super::cursor::{Cursor, Link};
+use super::site::Site;
 use crate::Location;
 
 /// The most nodes in a graph. A large compiler needs a tenth of this.
@@ -21,7 +22,8 @@ const SHARDS: usize = 32;
 pub(crate) struct Nodes {
     /// Of fixed size, so that it never moves. Memory is only committed as it is used.
     links: Box<[AtomicU64; CAPACITY]>,
-    sites: Box<[OnceLock<Box<[OnceLock<Site>; PAGE]>>]>,
+    /// A site is written before any link leads to it.
+    sites: Box<[OnceLock<Box<[[AtomicU64; 4]; PAGE]>>]>,
     pages_taken: AtomicUsize,
     /// The first node of the chain at each place.
     pub(super) chains: DashMap<(Option<RegionId>, Location), Cursor, FxBuildHasher>,
@@ -31,9 +33,8 @@ pub(crate) struct Nodes {
 
 impl Default for Nodes {
     fn default() -> Self {
-        let links = bytemuck::zeroed_slice_box(CAPACITY).try_into();
         let nodes = Self {
-            links: links.unwrap_or_else(|_| unreachable!("the length is that of the array")),
+            links: bytemuck::zeroed_box(),
             sites: (0..CAPACITY / PAGE).map(|_| OnceLock::new()).collect(),
             pages_taken: AtomicUsize::new(0),
             chains: DashMap::with_hasher_and_shard_amount(FxBuildHasher, SHARDS),
@@ -61,9 +62,9 @@ impl Nodes {
     }
 
     #[inline]
-    pub(super) fn site(&self, index: usize) -> &Site {
-        let site = self.sites[index / PAGE].get().and_then(|page| page[index % PAGE].get());
-        site.expect("a cursor is only made for a node that is stored")
+    pub(super) fn site(&self, index: usize) -> Site {
+        let page = self.sites[index / PAGE].get().expect("a cursor is only made for a node that is stored");
+        Site::unpack(page[index % PAGE].each_ref().map(|word| word.load(Ordering::Relaxed)))
     }
 
     /// Stores `chain` in `room`, the nodes that this thread has taken, and returns its first node unless the graph is full.
@@ -73,15 +74,13 @@ impl Nodes {
             *room = start..(start + PAGE).min(CAPACITY);
         }
         let first = room.start;
-        let new_page =
-            || std::iter::repeat_with(OnceLock::new).take(PAGE).collect::<Box<_>>().try_into().ok();
-        let page = self
-            .sites
-            .get(first / PAGE)?
-            .get_or_init(|| new_page().expect("the length is that of the array"));
-        for (&(site, unready), index) in chain.0.iter().zip(room) {
-            page[index % PAGE].get_or_init(|| site);
-            self.set_link(index, Link::unready(unready));
+        let page = self.sites.get(first / PAGE)?.get_or_init(bytemuck::zeroed_box);
+        for ((site, unready), index) in chain.0.iter().zip(room) {
+            page[index % PAGE]
+                .iter()
+                .zip(site.pack())
+                .for_each(|(word, value)| word.store(value, Ordering::Relaxed));
+            self.set_link(index, Link::unready(*unready));
         }
         Some(Cursor::new(first, chain.0.len() - 1))
     }

@@ -27,7 +27,7 @@ impl Key {
 
     /// On Arm, where the low bits of an address are free to tell the instruction set.
     #[inline]
-    pub(super) fn location(node: Cursor, target: Location) -> Self {
+    pub fn location(node: Cursor, target: Location) -> Self {
         let isa = u64::from(target.isa == Isa::T32) | u64::from(target.isa == Isa::A32) << 1;
         Self::target(node, target.address | isa)
     }

@@ -3,12 +3,14 @@
 use super::{Flow, Isa, bits, signed};
 use crate::Kind;
 
+/// Whether `word` is outside the group of "branches, exception generating and system" instructions.
+#[inline]
+pub(super) fn is_plain(word: u32) -> bool {
+    bits(word, 26, 3) != 0b101
+}
+
 #[inline]
 pub(super) fn flow(word: u32, address: u64) -> Flow {
-    // Only the "branches, exception generating and system" group matters.
-    if bits(word, 26, 3) != 0b101 {
-        return Flow::Next;
-    }
     let relative = |kind, low, width| {
         let offset = i64::from(signed(word >> low, width)) * 4;
         Flow::direct(kind, address.wrapping_add_signed(offset), Isa::A64)

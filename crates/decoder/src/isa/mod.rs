@@ -10,7 +10,8 @@ use image::RegionId;
 use crate::{Branch, Flags, Kind};
 
 /// An instruction set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
+#[repr(u8)]
 pub enum Isa {
     /// 64-bit Arm.
     A64,
@@ -167,6 +168,26 @@ impl<'a> Instructions<'a> {
     /// Starts at `start`, in `region`.
     pub fn new(code: &'a dyn Code, region: Option<RegionId>, start: Location) -> Self {
         Self { code, region, next: start, window: [0; WINDOW], unread: 0..0, in_it_block: 0 }
+    }
+
+    /// Adds to `run` the A64 instructions that come next and plainly do nothing to control flow,
+    /// as far as they have been fetched. Most do not, and this is much faster than decoding them.
+    #[inline]
+    pub fn skip_plain(&mut self, run: &mut Branch) {
+        if self.next.isa == Isa::A64 && self.peek::<4>().is_some() {
+            let words = self.window[self.unread.clone()].as_chunks().0.iter();
+            let count = words.take_while(|&&word| a64::is_plain(u32::from_le_bytes(word))).count();
+            if count > 0 {
+                self.unread.start += 4 * count;
+                self.next.address = self.next.address.wrapping_add(4 * count as u64);
+                run.instructions += count as u32 - 1;
+                run.extend(&Instruction {
+                    address: self.next.address.wrapping_sub(4),
+                    size: 4,
+                    flow: Flow::Next,
+                });
+            }
+        }
     }
 
     /// The next `N` bytes.

@@ -30,7 +30,7 @@ impl Follower<'_> {
         }
         self.is_switched_in = false;
         let first = self.enter(address);
-        let site = *self.graph.site(first);
+        let site = self.graph.site(first);
         let kind = if site.is_dead() { Kind::Glimpse } else { Kind::Begin };
         self.record(Branch {
             to: address,

@@ -1,0 +1,82 @@
+//! The inner loop: atoms and addresses, for as long as they lead along links that have been taken before.
+
+use super::packet::Address;
+use super::parser::Parser;
+use crate::graph::{Cursor, Graph, Key, Link, Outcomes, Stop};
+use crate::return_stack::ReturnStack;
+use crate::{BranchId, Class, Isa};
+
+/// The trace unit's own stack of calls has at most 15 entries.
+pub(super) type Returns = ReturnStack<32>;
+
+/// All that the loop reads and changes.
+pub(super) struct Sprint<'a, 'b> {
+    pub graph: &'a Graph,
+    pub parser: &'a mut Parser<'b>,
+    pub atoms: &'a mut Outcomes,
+    pub branches: &'a mut Vec<BranchId>,
+    /// The instruction set of addresses that are not Thumb.
+    pub isa: Isa,
+}
+
+impl Sprint<'_, '_> {
+    /// Uses up the atoms from `at` on, and then the packets after them.
+    #[inline(never)]
+    pub fn run<const STACKS: bool>(self, mut at: Cursor, returns: &mut Returns) -> Stop {
+        let Self { graph, isa, .. } = self;
+        // Locals stay in registers.
+        let (mut parser, mut atoms, mut branches) =
+            (self.parser.clone(), *self.atoms, std::mem::take(self.branches));
+        let stop = loop {
+            let mut take = |node, branch: BranchId, returns: &mut Returns| {
+                branches.push(branch);
+                if STACKS {
+                    returns.push_if(branch.class() == Class::Call, node);
+                }
+            };
+            let stop = graph.follow(at, &mut atoms, |node, branch| take(node, branch, returns));
+            let address = parser.peek_address().filter(|_| atoms.is_empty());
+            match (stop, address) {
+                (Stop::At(node), Some(address)) if graph.is_indirect(node) => {
+                    let Some(link) = graph.shortcut(Key::location(node, address.0.location(isa))) else {
+                        break stop;
+                    };
+                    parser.take_address(address);
+                    take(node, link.branch, returns);
+                    at = link.next;
+                }
+                (Stop::At(node), None) if STACKS && (!atoms.is_empty() || parser.is_at_atoms()) => {
+                    let Some(link) = implied_return(graph, node, returns) else { break stop };
+                    take(node, link.branch, returns);
+                    at = link.next;
+                }
+                (Stop::Drained(node), Some(address)) if confirms(graph, node, address.0, isa) => {
+                    parser.take_address(address);
+                    at = node;
+                }
+                (Stop::Drained(node), None) if parser.is_at_atoms() => at = node,
+                _ => break stop,
+            }
+            if atoms.is_empty() {
+                atoms = parser.atoms();
+            }
+        };
+        (*self.parser, *self.atoms, *self.branches) = (parser, atoms, branches);
+        stop
+    }
+}
+
+/// The link of a return that goes to the top of the trace unit's stack, which is then popped.
+#[inline]
+fn implied_return(graph: &Graph, node: Cursor, returns: &mut Returns) -> Option<Link> {
+    let target = graph.site(returns.top()?).run.next();
+    let link =
+        graph.shortcut(Key::location(node, target)).filter(|link| link.branch.class() == Class::Return)?;
+    returns.pop().map(|_| link)
+}
+
+/// Whether `address` only repeats where a branch went, as with branch broadcast.
+fn confirms(graph: &Graph, node: Cursor, address: Address, isa: Isa) -> bool {
+    let site = graph.site(node);
+    site.is_first && (site.run.start, site.run.isa) == (address.value, address.location(isa).isa)
+}
