@@ -57,12 +57,16 @@ bitflags::bitflags! {
         const DISABLED = 1;
         /// Follows children.
         const INHERIT = 1 << 1;
+        /// Always keeps its hardware counter.
+        const PINNED = 1 << 2;
         /// Leaves out user code.
         const EXCLUDE_USER = 1 << 4;
         /// Leaves out the kernel.
         const EXCLUDE_KERNEL = 1 << 5;
         /// Leaves out the hypervisor.
         const EXCLUDE_HV = 1 << 6;
+        /// Leaves out the idle task.
+        const EXCLUDE_IDLE = 1 << 7;
         /// Records executable mappings.
         const MMAP = 1 << 8;
         /// Records thread names.
@@ -87,8 +91,12 @@ bitflags::bitflags! {
         const CONTEXT_SWITCH = 1 << 26;
         /// Records kernel code that is made at run time.
         const KSYMBOL = 1 << 29;
+        /// Records BPF programs as they load and unload.
+        const BPF_EVENT = 1 << 30;
         /// Records patches to kernel code.
         const TEXT_POKE = 1 << 33;
+        /// Puts the build ID in each `MMAP2`.
+        const BUILD_ID = 1 << 34;
         const _ = !0;
     }
 }
@@ -149,6 +157,35 @@ impl Attr {
             branch_sample_type: word(),
             tail: std::array::from_fn(|_| word()),
         }
+    }
+
+    /// The kernel's structure. A kernel that knows less of it accepts it if the rest is zero.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.put(Self::FULL_SIZE, &mut bytes);
+        bytes
+    }
+
+    /// The word that sysfs calls `name`: `config`, or `config1` to `config4`.
+    pub fn config_mut(&mut self, name: &str) -> Option<&mut u64> {
+        Some(match name {
+            "config" => &mut self.config,
+            "config1" => &mut self.middle[1],
+            "config2" => &mut self.middle[2],
+            "config3" => &mut self.tail[6],
+            "config4" => &mut self.tail[7],
+            _ => return None,
+        })
+    }
+
+    /// How many bytes of trace wake the recorder. With 0, half of the AUX area does.
+    pub fn aux_watermark(&self) -> u32 {
+        self.tail[3] as u32
+    }
+
+    /// Sets [`aux_watermark`](Self::aux_watermark).
+    pub fn set_aux_watermark(&mut self, bytes: u32) {
+        self.tail[3] = self.tail[3] >> 32 << 32 | u64::from(bytes);
     }
 
     /// Whether user code is left out.

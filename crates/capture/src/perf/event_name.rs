@@ -28,6 +28,22 @@ const SOFTWARE: [&str; 10] = [
 ];
 
 impl Attr {
+    /// The generic hardware or software event that perf calls `name`.
+    pub fn generic(name: &str) -> Option<Self> {
+        let name = match name {
+            "cpu-cycles" => "cycles",
+            "branch-instructions" => "branches",
+            "faults" => "page-faults",
+            "cs" => "context-switches",
+            "migrations" => "cpu-migrations",
+            name => name,
+        };
+        [(Self::HARDWARE, HARDWARE), (Self::SOFTWARE, SOFTWARE)].into_iter().find_map(|(kind, names)| {
+            let config = names.iter().position(|&known| known == name)? as u64;
+            Some(Self { kind, config, ..Self::default() })
+        })
+    }
+
     /// The suffix that perf gives the name of a generic event, such as `:u`. Events that it makes
     /// from trace, such as `branches`, get that of the trace event.
     pub fn modifiers(&self) -> String {
