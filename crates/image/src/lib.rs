@@ -23,6 +23,7 @@ mod system;
 mod used;
 
 pub use dso::Dso;
+pub use find::host::{noted_build_id, vdso};
 pub use history::{CommId, RegionId, Security, SpaceId, Thread, World};
 pub use names::printable;
 pub use options::Options;

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
 
 use bytes::Bytes;
 use object::Endianness;
@@ -14,16 +15,19 @@ use crate::files::{hex, lines, split_word};
 
 /// Whether this machine runs that build of the kernel.
 pub(crate) fn runs_kernel(id: &BuildId) -> bool {
+    noted_build_id("/sys/kernel/notes").is_some_and(|own| BuildId(own).key() == id.key())
+}
+
+/// The build ID in a file of bare ELF notes, as sysfs has for the running kernel and each module.
+pub fn noted_build_id(path: impl AsRef<Path>) -> Option<Vec<u8>> {
     let endian = Endianness::default();
-    let notes = fs::read("/sys/kernel/notes").unwrap_or_default();
-    let notes = NoteIterator::<FileHeader64<Endianness>>::new(endian, 4, &notes).ok();
-    notes
-        .and_then(|notes| build_id_among(notes, endian))
-        .is_some_and(|own| BuildId(own.to_vec()).key() == id.key())
+    let notes = fs::read(path).ok()?;
+    let notes = NoteIterator::<FileHeader64<Endianness>>::new(endian, 4, &notes).ok()?;
+    build_id_among(notes, endian).map(<[u8]>::to_vec)
 }
 
 /// The vdso of this process.
-pub(super) fn vdso() -> Option<Bytes> {
+pub fn vdso() -> Option<Bytes> {
     let maps = fs::read("/proc/self/maps").ok()?;
     let (range, _) = split_word(lines(&maps).find(|line| line.ends_with(b"[vdso]"))?);
     let mut bounds = range.split(|&byte| byte == b'-').map(hex);
