@@ -9,6 +9,7 @@ mod ftrace;
 mod lock;
 mod output;
 mod report;
+mod record;
 mod script;
 mod stats;
 
@@ -39,6 +40,7 @@ enum Command {
     Ftrace(ftrace::Args),
     Lock(lock::Args),
     Stats(stats::Args),
+    Record(record::Args),
     Dump(dump::Args),
     Export(export::Args),
     Archive(archive::Args),
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
         Command::Ftrace(args) => ftrace::run(args),
         Command::Lock(args) => lock::run(args),
         Command::Stats(args) => stats::run(args),
+        Command::Record(args) => record::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Archive(args) => archive::run(args),
     };

@@ -1,0 +1,141 @@
+//! Turns the arguments into a recording, and says how it went.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process;
+
+use anyhow::{Context, Result, ensure};
+use capture::{Capture, Pid, Tid};
+use record::{Options, Plan, Progress, Rate, Selection, Size, Summary, Target, Totals};
+use synth::Session;
+
+use super::{Args, Common};
+use crate::archive;
+use crate::output::{self, warn};
+
+pub fn run(args: Args) -> Result<()> {
+    if args.list {
+        return Ok(output::stdout()?.write_all(record::list()?.as_bytes())?);
+    }
+    let options = Options {
+        events: args
+            .selections
+            .0
+            .into_iter()
+            .map(|(events, filters)| Selection { events, filters })
+            .collect(),
+        rate: args.freq.map(Rate::Frequency).or(args.count.map(Rate::Period)),
+        call_chains: args.call_chains,
+        snapshot: args.snapshot.map(|size| size.parse()).transpose().context("--snapshot")?,
+        timestamps: args.timestamp,
+        ..args.common.options()?
+    };
+    args.common.record(options)
+}
+
+impl Common {
+    fn options(&self) -> Result<Options> {
+        let target = match self {
+            Self { pid, .. } if !pid.is_empty() => Target::Processes(pid.iter().copied().map(Pid).collect()),
+            Self { tid, .. } if !tid.is_empty() => Target::Threads(tid.iter().copied().map(Tid).collect()),
+            Self { cpu: Some(list), .. } => Target::Cpus(list.clone()),
+            Self { all_cpus: true, .. } => Target::AllCpus,
+            _ => Target::Command,
+        };
+        Ok(Options {
+            target,
+            command: self.command.clone(),
+            output: self.output.clone(),
+            per_thread: self.per_thread,
+            no_inherit: self.no_inherit,
+            sizes: self.mmap_pages.as_deref().unwrap_or("").parse().context("-m")?,
+            kcore: self.kcore,
+            ..Options::default()
+        })
+    }
+
+    fn record(&self, options: Options) -> Result<()> {
+        let is_snapshot = options.snapshot.is_some();
+        let is_file = self.output != Path::new("-")
+            && !self.output.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
+        ensure!(
+            is_file || self.archive.is_none(),
+            "--archive reads the recording back, so -o must name a file"
+        );
+        let plan = Plan::new(options)?;
+        plan.warnings.iter().for_each(warn);
+        if self.dry_run {
+            return Ok(write!(output::stdout()?, "{plan}")?);
+        } else if self.verbose > 0 {
+            output::tell("note", format_args!("opening these events\n{}", plan.to_string().trim_end()));
+        }
+        let summary = plan.record(|progress| match progress {
+            Progress::Warning(warning) => warn(warning),
+            Progress::Started if is_snapshot => {
+                self.note(&format!("recording; `kill -USR2 {}` saves a snapshot", process::id()));
+            }
+            Progress::Started if self.command.is_empty() => self.note("recording; Ctrl-C stops"),
+            Progress::Started => {}
+            Progress::Snapshot(size) => self.note(&format!("saved a snapshot with {size} of trace")),
+        })?;
+        self.report(&summary);
+        if let Some(target) = &self.archive {
+            let target = target.clone().unwrap_or_else(|| self.output.with_added_extension("tar.zst"));
+            self.archive(&target).context("the recording is complete, but its archive is not")?;
+        }
+        // As perf does, so that it can stand in front of a command in a script.
+        summary.status.filter(|&status| status != 0).map_or(Ok(()), |status| process::exit(status.into()))
+    }
+
+    fn archive(&self, target: &Path) -> Result<()> {
+        let session = Session::new(Capture::open(&self.output)?, synth::Options::default())?;
+        // An archive takes the mode of the file that it replaces, and this one is as private as the recording.
+        let reserve = || File::options().write(true).create_new(true).mode(0o600).open(target).is_ok();
+        let is_reserved = target != Path::new("-") && reserve();
+        archive::write(&session, target).inspect_err(|_| drop(is_reserved.then(|| fs::remove_file(target))))
+    }
+
+    fn note(&self, message: &str) {
+        if !self.quiet {
+            output::tell("note", message);
+        }
+    }
+
+    fn report(&self, Summary { totals, size, has_trace, has_samples, .. }: &Summary) {
+        let Totals { trace_bytes, samples, lost_records, truncations, empty_truncations, partial } = *totals;
+        let (trace_bytes, samples) = (has_trace.then_some(trace_bytes), has_samples.then_some(samples));
+        let trace = trace_bytes.map(|bytes| format!("{} of trace", Size(bytes)));
+        let contents: Vec<_> =
+            trace.into_iter().chain(samples.map(|count| format!("{count} samples"))).collect();
+        let contents = if contents.is_empty() { "threads and mappings".into() } else { contents.join(", ") };
+        self.note(&format!("wrote {} ({size}): {contents}", self.output.display()));
+
+        if lost_records > 0 {
+            warn(format_args!("{lost_records} records were lost; give them larger buffers, as with -m 16M"));
+        }
+        if trace_bytes == Some(0) && empty_truncations > 0 {
+            warn(
+                "the trace unit could not start; its sink may be in use by another recording or through sysfs",
+            );
+        } else if trace_bytes == Some(0) {
+            warn(
+                "there is no trace; the target may not have run, or the filters and modifiers left out all of it",
+            );
+        } else if truncations > 0 {
+            warn(format_args!(
+                "trace was lost {truncations} times because a buffer was full; \
+                give it larger buffers, as with -m ,64M, or trace less with --filter"
+            ));
+        }
+        if partial > 0 {
+            warn(format_args!(
+                "the hardware left gaps in {partial} stretches of trace, as when a guest runs"
+            ));
+        }
+        if samples == Some(0) && lost_records == 0 {
+            warn("there are no samples; the events did not occur, or the target ran too briefly");
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Events as perf writes them: `cs_etm/@tmc_etr0,timestamp/u`, `sched:sched_switch`, `cpu-clock:k`.
+
+use anyhow::{Context, Result, bail, ensure};
+use capture::perf::{Attr, AttrFlags};
+
+use super::unit::Unit;
+use crate::Rate;
+use crate::host::pmu::Pmu;
+use crate::host::tracefs::{Tracefs, Tracepoint};
+use crate::host::{Sysfs, number};
+
+/// The lower of the two bits of `precise_ip`.
+const PRECISE: u64 = 1 << 15;
+
+/// An event, as far as its own text settles it.
+#[derive(Clone, Debug, Default)]
+pub struct Written {
+    pub name: String,
+    pub attr: Attr,
+    pub pmu: Option<Pmu>,
+    pub tracepoint: Option<Tracepoint>,
+    pub rate: Option<Rate>,
+    /// The sink after `@`.
+    pub sink: Option<String>,
+    /// The terms that were written, which no default may replace.
+    pub terms: Vec<String>,
+    /// Whether it says `u`, `k` or `h`.
+    pub names_levels: bool,
+}
+
+/// Reads events separated by commas.
+pub fn parse_list(list: &str, sysfs: &Sysfs) -> Result<Vec<Written>> {
+    let mut in_terms = false;
+    let texts = list.split(|letter| {
+        in_terms ^= letter == '/';
+        letter == ',' && !in_terms
+    });
+    let mut events = Vec::new();
+    for text in texts.map(str::trim) {
+        events.extend(parse(text, sysfs).with_context(|| format!("event {text:?}"))?);
+    }
+    Ok(events)
+}
+
+/// A tracepoint with wildcards gives several events.
+fn parse(text: &str, sysfs: &Sysfs) -> Result<Vec<Written>> {
+    ensure!(!text.contains(['{', '}']), "groups are not supported; list the events without braces");
+    let (head, terms, modifiers) = match text.split_once('/') {
+        Some((head, rest)) => {
+            let (terms, modifiers) =
+                rest.split_once('/').context("its terms must end with a second slash")?;
+            (head, terms, modifiers.trim_start_matches(':'))
+        }
+        None => (text, "", ""),
+    };
+    let (first, rest) = head.split_once(':').unwrap_or((head, ""));
+    let named = Written { name: text.to_owned(), ..Written::default() };
+    let (mut events, more_modifiers) = if let Some(attr) = Attr::generic(first) {
+        (vec![Written { attr, ..named }], rest)
+    } else if rest.is_empty() || Unit::is_named(first) {
+        let pmu = find_pmu(first, sysfs)?;
+        (vec![Written { attr: Unit::default_attr(&pmu)?, pmu: Some(pmu), ..named }], rest)
+    } else {
+        let (name, modifiers) = rest.split_once(':').unwrap_or((rest, ""));
+        let event = |tracepoint: Tracepoint| Written {
+            name: format!("{}:{}", tracepoint.system, tracepoint.name),
+            attr: Attr { kind: Attr::TRACEPOINT, config: tracepoint.id, ..Attr::default() },
+            tracepoint: Some(tracepoint),
+            ..Written::default()
+        };
+        (Tracefs::find()?.matching(first, name)?.into_iter().map(event).collect(), modifiers)
+    };
+    for event in &mut events {
+        event.apply_terms(terms, true)?;
+        event.apply_modifiers(&[more_modifiers, modifiers].concat())?;
+    }
+    Ok(events)
+}
+
+fn find_pmu(name: &str, sysfs: &Sysfs) -> Result<Pmu> {
+    let other_trace = ["arm_spe", "intel_bts", "hisi_ptt"].iter().any(|other| name.starts_with(other));
+    ensure!(!other_trace, "the only trace that can be recorded is that of cs_etm and intel_pt");
+    match sysfs.pmu(name) {
+        Some(pmu) => Ok(pmu),
+        None if Unit::is_named(name) => bail!(Unit::absent(name)),
+        None => bail!(
+            "there is no such event; write a trace unit (cs_etm//u, intel_pt//u), a tracepoint \
+            (sched:sched_switch), a generic event (cpu-clock, cycles) or PMU/TERMS/"
+        ),
+    }
+}
+
+impl Written {
+    /// A name in the PMU's `events` folder stands for more terms, if `aliases` are allowed.
+    fn apply_terms(&mut self, terms: &str, aliases: bool) -> Result<()> {
+        for term in terms.split(',').map(str::trim).filter(|term| !term.is_empty()) {
+            if let Some(sink) = term.strip_prefix('@') {
+                ensure!(self.pmu.as_ref().is_some_and(|pmu| pmu.name == "cs_etm"), "only cs_etm has sinks");
+                self.sink = Some(sink.to_owned());
+                continue;
+            }
+            let (name, text) =
+                term.split_once('=').map_or((term, "1"), |(name, text)| (name.trim(), text.trim()));
+            if name == "name" {
+                self.name = text.trim_matches('\'').to_owned();
+                continue;
+            }
+            let value = number(text).with_context(|| format!("{name} must be a number, not {text:?}"))?;
+            let alias =
+                self.pmu.as_ref().filter(|_| aliases).and_then(|pmu| pmu.read(&format!("events/{term}")));
+            match (name, self.attr.config_mut(name), alias, &self.pmu) {
+                ("period" | "freq", ..) if value == 0 => bail!("{name} must be more than 0"),
+                ("period", ..) => self.rate = Some(Rate::Period(value)),
+                ("freq", ..) => self.rate = Some(Rate::Frequency(value)),
+                (_, Some(word), ..) => *word = value,
+                (_, _, Some(terms), _) => self.apply_terms(&terms, false)?,
+                (.., Some(pmu)) => pmu.set(&mut self.attr, name, value)?,
+                _ => bail!("it has no term {name:?}; it has: period, freq, name"),
+            }
+            self.terms.push(name.to_owned());
+        }
+        Ok(())
+    }
+
+    fn apply_modifiers(&mut self, letters: &str) -> Result<()> {
+        use AttrFlags as F;
+        if let Some(letter) = letters.chars().find(|&letter| !"ukhGHIDp".contains(letter)) {
+            bail!("the modifier {letter:?} is not supported; these are: u, k, h, G, H, I, D, p");
+        }
+        let levels = [('u', F::EXCLUDE_USER), ('k', F::EXCLUDE_KERNEL), ('h', F::EXCLUDE_HV)].as_slice();
+        let sides = [('G', F::EXCLUDE_GUEST), ('H', F::EXCLUDE_HOST)].as_slice();
+        // To name some of a kind is to leave out the others.
+        for kind in [levels, sides] {
+            if kind.iter().any(|&(letter, _)| letters.contains(letter)) {
+                kind.iter().for_each(|&(letter, flag)| self.attr.flags.set(flag, !letters.contains(letter)));
+            }
+        }
+        self.names_levels = letters.contains(['u', 'k', 'h']);
+        self.attr.flags.set(F::EXCLUDE_IDLE, letters.contains('I'));
+        self.attr.flags.set(F::PINNED, letters.contains('D'));
+        let precision = letters.matches('p').count() as u64;
+        ensure!(precision <= 3, "the greatest precision is ppp");
+        self.attr.flags |= F::from_bits_retain(precision * PRECISE);
+        Ok(())
+    }
+
+    /// Leaves out the kernel, as the modifier `u` does.
+    pub fn keep_to_user(&mut self) {
+        self.attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+        self.name += if self.name.contains(['/', ':']) { "u" } else { ":u" };
+    }
+}

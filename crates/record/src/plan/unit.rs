@@ -1,0 +1,68 @@
+//! The two kinds of trace unit.
+
+use anyhow::{Context, Result};
+use capture::Cpu;
+use capture::perf::Attr;
+
+use super::{coresight, pt};
+use crate::host::Sysfs;
+use crate::host::pmu::Pmu;
+
+const NO_CORESIGHT: &str = "CoreSight needs a kernel with CONFIG_CORESIGHT, its drivers loaded \
+    (`modprobe -a coresight-etm4x coresight-funnel coresight-replicator coresight-tmc coresight-trbe`) and \
+    the trace components in the device tree or ACPI tables";
+const NO_PT: &str = "Intel PT needs an Intel CPU from Broadwell on, and most hypervisors hide it from guests";
+
+#[derive(Clone, Debug)]
+pub enum Unit {
+    CoreSight(Pmu),
+    Pt(Pmu),
+}
+
+impl Unit {
+    pub fn is_named(name: &str) -> bool {
+        [coresight::PMU, pt::PMU].contains(&name)
+    }
+
+    pub fn of(pmu: &Pmu) -> Option<Self> {
+        match pmu.name.as_str() {
+            coresight::PMU => Some(Self::CoreSight(pmu.clone())),
+            pt::PMU => Some(Self::Pt(pmu.clone())),
+            _ => None,
+        }
+    }
+
+    pub fn of_machine(sysfs: &Sysfs) -> Result<Self> {
+        let expected = if cfg!(target_arch = "x86_64") { pt::PMU } else { coresight::PMU };
+        ([coresight::PMU, pt::PMU].iter().find_map(|name| Self::of(&sysfs.pmu(name)?)))
+            .with_context(|| Self::absent(expected))
+    }
+
+    /// Says that the unit `name` is not there, and what it takes.
+    pub fn absent(name: &str) -> String {
+        let needs = if name == pt::PMU { NO_PT } else { NO_CORESIGHT };
+        format!("this machine has no {name} trace unit. {needs}. Without one, `-e cpu-clock` records samples")
+    }
+
+    pub fn pmu(&self) -> &Pmu {
+        let (Self::CoreSight(pmu) | Self::Pt(pmu)) = self;
+        pmu
+    }
+
+    /// What an event of any PMU is before its terms apply.
+    pub fn default_attr(pmu: &Pmu) -> Result<Attr> {
+        let mut attr = Attr { kind: pmu.kind, ..Attr::default() };
+        if pmu.name == pt::PMU {
+            pt::set_defaults(pmu, &mut attr)?;
+        }
+        Ok(attr)
+    }
+
+    /// Labelled lines for `--list`.
+    pub fn describe(&self, online: &[Cpu]) -> Vec<(&'static str, String)> {
+        match self {
+            Self::CoreSight(pmu) => coresight::describe(pmu, online),
+            Self::Pt(pmu) => pt::describe(pmu, online),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The loop that waits for the kernel and empties its buffers.
+
+use std::fs::File;
+use std::io;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::Progress;
+use super::copier::{Copier, Totals};
+use super::events::Events;
+use super::signals::Signals;
+use super::workload::Workload;
+use crate::{Plan, Size};
+
+/// The file is never older than this, however little is recorded.
+const TICK: Duration = Duration::from_millis(250);
+
+pub struct Recording {
+    events: Events,
+    copier: Copier<File>,
+    /// In snapshot mode, how much of each AUX area to save.
+    snapshot: Option<Size>,
+    follows_tasks: bool,
+}
+
+impl Recording {
+    pub fn new(plan: &Plan, events: Events, copier: Copier<File>) -> Self {
+        let snapshot = plan.trace.as_ref().and_then(|trace| trace.snapshot);
+        Self { events, copier, snapshot, follows_tasks: !plan.options.target.is_cpu_wide() }
+    }
+
+    /// Records to the end. It returns the status of a command that ended by itself.
+    pub fn run(
+        &mut self,
+        signals: &Signals,
+        mut workload: Option<&mut Workload>,
+        tell: &mut impl FnMut(Progress),
+    ) -> io::Result<Option<u8>> {
+        let mut last_tick = Instant::now();
+        let status = loop {
+            self.wait(signals)?;
+            let requests = signals.take();
+            if requests.stop {
+                break None;
+            }
+            if requests.snapshot && self.snapshot.is_some() {
+                self.events.switch_trace(false)?;
+                let size = self.save_snapshot()?;
+                self.events.switch_trace(true)?;
+                tell(Progress::Snapshot(size));
+            }
+            match workload.as_mut().map(|workload| workload.status()) {
+                Some(Some(status)) => break Some(status),
+                None if self.follows_tasks && !self.events.follows_live_task() => break None,
+                _ => {}
+            }
+            let ticked = last_tick.elapsed() >= TICK;
+            if ticked {
+                last_tick = Instant::now();
+            }
+            self.drain(Some(ticked))?;
+        };
+        // CoreSight drivers hand over the last of their trace only now.
+        self.events.switch_all(false)?;
+        self.drain(None)?;
+        self.save_snapshot()?;
+        Ok(status)
+    }
+
+    /// Sleeps until a buffer fills, a thread ends, a signal arrives or a tick has passed.
+    fn wait(&mut self, signals: &Signals) -> io::Result<()> {
+        let channels = self.events.channels.iter().enumerate();
+        let (numbers, mut polled): (Vec<_>, Vec<_>) = channels
+            .filter_map(|(number, channel)| {
+                Some((number, PollFd::new(channel.watched()?, PollFlags::POLLIN)))
+            })
+            .unzip();
+        polled.push(PollFd::new(signals.descriptor(), PollFlags::POLLIN));
+        match poll(&mut polled, PollTimeout::try_from(TICK).expect("a tick is short")) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let has_ended = |fd: &PollFd| {
+            fd.revents().is_some_and(|it| it.intersects(PollFlags::POLLHUP | PollFlags::POLLERR))
+        };
+        let ended: Vec<_> =
+            numbers.into_iter().zip(&polled).filter(|(_, fd)| has_ended(fd)).map(|(it, _)| it).collect();
+        ended.into_iter().for_each(|number| self.events.channels[number].watch_next());
+        Ok(())
+    }
+
+    /// Empties every ring. Unless `ticked` is `None`, it then restarts trace that the kernel has stopped.
+    ///
+    /// The kernel switches a trace event off when its area is full, and does not always say so. It is
+    /// switched on again whenever room has been made. One that stopped with nothing to read, as for a busy
+    /// sink, would stop again at once, so it is tried only once a tick.
+    fn drain(&mut self, ticked: Option<bool>) -> io::Result<()> {
+        let written = self.copier.writer.written();
+        for channel in &mut self.events.channels {
+            let before = self.copier.totals;
+            self.copier.drain(&mut channel.ring, channel.header)?;
+            let after = self.copier.totals;
+            channel.has_stalled |= after.truncations > before.truncations;
+            if ticked
+                .is_some_and(|ticked| after.trace_bytes > before.trace_bytes || ticked && channel.has_stalled)
+            {
+                channel.switch_trace(true)?;
+            }
+        }
+        self.copier.writer.flush()?;
+        if self.copier.writer.written() > written {
+            self.copier.writer.finished_round()?;
+            self.copier.writer.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Saves the latest trace, if in snapshot mode. The trace must be off: on a shared sink, that of every CPU.
+    #[allow(unsafe_code)]
+    fn save_snapshot(&mut self) -> io::Result<Size> {
+        let Some(most) = self.snapshot else { return Ok(Size(0)) };
+        self.drain(None)?;
+        let before = self.copier.totals.trace_bytes;
+        for channel in &mut self.events.channels {
+            // SAFETY: both callers have switched the trace events off.
+            if let Some(stretch) = unsafe { channel.ring.snapshot(most) } {
+                self.copier.trace(channel.header, &stretch)?;
+            }
+        }
+        self.copier.writer.flush()?;
+        Ok(Size(self.copier.totals.trace_bytes - before))
+    }
+
+    /// Completes the file, even after an error.
+    pub fn finish(self) -> (Totals, Size, io::Result<()>) {
+        let Copier { writer, mut totals, .. } = self.copier;
+        totals.lost_records = totals.lost_records.max(self.events.lost());
+        drop(self.events);
+        (totals, Size(writer.written()), writer.finish().map(drop))
+    }
+}
