@@ -8,8 +8,8 @@ mod export;
 mod ftrace;
 mod lock;
 mod output;
-mod report;
 mod record;
+mod report;
 mod script;
 mod stats;
 

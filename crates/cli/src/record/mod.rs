@@ -1,4 +1,8 @@
 //! `etmdecode record`.
+#![cfg_attr(
+    not(all(target_os = "linux", any(target_arch = "aarch64", target_arch = "x86_64"))),
+    allow(dead_code)
+)]
 
 mod selections;
 #[cfg_attr(
@@ -13,7 +17,7 @@ use std::path::PathBuf;
 use clap::value_parser;
 
 use selections::Selections;
-pub use supported::run;
+pub use supported::{run, run_for_locks};
 
 /// Record trace, tracepoints or samples on this machine, without perf
 #[derive(clap::Args)]
@@ -57,7 +61,7 @@ pub struct Args {
     common: Common,
 }
 
-/// What to record from and where to put it, whatever the events are.
+// What to record from and where to put it, whatever the events are.
 #[derive(clap::Args)]
 pub struct Common {
     /// The file to write, or - for standard output; an older one is kept as FILE.old

@@ -35,6 +35,16 @@ pub fn run(args: Args) -> Result<()> {
     args.common.record(options)
 }
 
+/// `etmdecode lock record`.
+pub fn run_for_locks(args: Common) -> Result<()> {
+    let (events, call_chains) = record::lock_events()?;
+    let events = vec![Selection { events: Some(events), filters: Vec::new() }];
+    let mut options = Options { events, call_chains, ..args.options()? };
+    // Locks are taken in bursts.
+    options.sizes.data.get_or_insert(Size(4 << 20));
+    args.record(options)
+}
+
 impl Common {
     fn options(&self) -> Result<Options> {
         let target = match self {
@@ -124,8 +134,9 @@ impl Common {
                 "there is no trace; the target may not have run, or the filters and modifiers left out all of it",
             );
         } else if truncations > 0 {
+            let often = if truncations == 1 { "once".into() } else { format!("{truncations} times") };
             warn(format_args!(
-                "trace was lost {truncations} times because a buffer was full; \
+                "trace was lost {often} because a buffer was full; \
                 give it larger buffers, as with -m ,64M, or trace less with --filter"
             ));
         }

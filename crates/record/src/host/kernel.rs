@@ -38,7 +38,7 @@ impl Kallsyms {
 
     /// The first symbol of the kernel's own code, and the address of its end.
     pub fn text(&self) -> Option<(KernelSymbol<'_>, u64)> {
-        let start = self.code().find(|symbol| ["_text", "_stext"].contains(&symbol.name))?;
+        let start = ["_text", "_stext"].iter().find_map(|&name| self.code().find(|it| it.name == name))?;
         // Not every architecture marks it as code.
         let end = self.0.lines().find(|line| line.ends_with(" _etext"))?;
         Some((start, hex(end.split(' ').next()?)?))

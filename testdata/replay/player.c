@@ -1,0 +1,60 @@
+// Plays the traced program's part: maps its code where it was, and writes its trace to /dev/replay.
+//
+// usage: player FOLDER STEP...
+// FOLDER has `maps` (lines of address, length, offset and path) and `trace`. The steps are:
+//   play:N   write the whole trace in pieces of N bytes, with a pause after each for the recorder
+//   signal   ask the recorder, which is the parent, for a snapshot
+//   wait     give a recorder the time to attach
+
+#include <err.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define PAUSE_MICROSECONDS 400000
+
+static char trace[4 << 20];
+
+static void map_code(void)
+{
+	FILE *maps = fopen("maps", "r");
+	unsigned long address, length, offset;
+	char path[256];
+
+	while (maps && fscanf(maps, "%lx %lx %lx %255s", &address, &length, &offset, path) == 4) {
+		int flags = MAP_PRIVATE | MAP_FIXED_NOREPLACE;
+
+		if (mmap((void *)address, length, PROT_READ | PROT_EXEC, flags, open(path, O_RDONLY), offset) == MAP_FAILED)
+			err(1, "%s", path);
+	}
+}
+
+int main(int count, char **arguments)
+{
+	int device = open("/dev/replay", O_WRONLY);
+	long size, piece;
+
+	if (count < 2 || device < 0 || chdir(arguments[1]) || (size = read(open("trace", O_RDONLY), trace, sizeof(trace))) <= 0)
+		err(1, "cannot start");
+	map_code();
+	for (char **step = arguments + 2; *step; step++) {
+		if (sscanf(*step, "play:%ld", &piece) == 1) {
+			for (long at = 0; at < size; at += piece) {
+				if (write(device, trace + at, size - at < piece ? size - at : piece) < 0)
+					err(1, "/dev/replay");
+				usleep(PAUSE_MICROSECONDS);
+			}
+		} else if (!strcmp(*step, "signal")) {
+			kill(getppid(), SIGUSR2);
+			sleep(1);
+		} else if (!strcmp(*step, "wait")) {
+			sleep(4);
+		} else {
+			errx(1, "no such step: %s", *step);
+		}
+	}
+	return 0;
+}
