@@ -2,6 +2,7 @@
 
 mod coresight;
 mod demo;
+mod record;
 mod run;
 mod script;
 mod snapshots;

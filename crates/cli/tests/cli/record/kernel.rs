@@ -106,8 +106,9 @@ fn the_sideband_of_a_command_is_that_of_perf() {
     let (ours, own) = (sideband("perf.data"), sideband("own.data"));
     let from_exec = |text: &str| text[text.find("COMM exec").unwrap()..].to_owned();
     assert_eq!(without_numbers(&from_exec(&ours)), without_numbers(&from_exec(&own)));
-    let shown = etmdecode(desk.path("perf.data"), "dump");
-    assert_eq!(shown.matches("PERF_RECORD_MMAP2").count(), ours.matches("PERF_RECORD_MMAP2").count());
+    let records = Capture::open(desk.path("perf.data")).unwrap().sideband.records;
+    let maps = records.iter().filter(|(_, change)| matches!(change, capture::Change::Map(_)));
+    assert_eq!(maps.count(), ours.matches("PERF_RECORD_MMAP2").count());
     assert_says(
         &desk.perf("buildid-list -i perf.data", &[]),
         desk.perf("buildid-list -i /bin/true", &[]).trim(),
@@ -142,7 +143,7 @@ fn a_running_process_and_the_kernel_are_mapped_as_perf_maps_them() {
 #[ignore = "needs perf and root"]
 fn tracepoints_with_wildcards_and_filters_are_those_of_perf() {
     let desk = Desk::new();
-    let options = "-e sched:sched_process_f[o]rk -e sched:sched_process_exec --filter filename~\"*true\"";
+    let options = "-e sched:sched_process_f*k -e sched:sched_process_exec --filter filename~\"*true\"";
     desk.record_with_both(options, "/bin/true; /bin/false; /bin/true; true");
     let line = "script -F comm,event,trace";
     let [ours, own] = ["perf.data", "own.data"].map(|file| desk.perf(&format!("{line} -i {file}"), &[]));
@@ -272,4 +273,18 @@ fn an_ordinary_user_is_told_which_limit_to_raise() {
         assert_says(&done.stderr, advice);
         assert_eq!(done.success, succeeds, "{options}");
     }
+}
+
+#[test]
+#[ignore = "needs perf and root"]
+fn lock_record_gives_what_perf_lock_reads() {
+    let desk = Desk::new();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_etmdecode"));
+    let contend =
+        "for i in 1 2 3 4; do dd if=/dev/zero bs=512 count=20000 & done 2>/dev/null | cat >/dev/null";
+    peers::stdout(command.current_dir(&desk.0).args(["lock", "record", "--", "sh", "-c", contend]));
+    assert_says(&desk.perf("evlist -i perf.data", &[]), "lock:");
+    assert!(desk.samples() > 0);
+    desk.perf("lock contention -i perf.data", &[]);
+    assert_says(&etmdecode(desk.path("perf.data"), "lock contention"), "contended");
 }

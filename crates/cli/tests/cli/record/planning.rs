@@ -96,11 +96,7 @@ fn terms_give_the_config_that_perf_gives() {
         ),
         (
             "ete",
-            [
-                "cs_etm/timestamp=9/u",
-                "cs_etm/cycacc,cc_threshold=0x20,contextid/k",
-                "cs_etm/retstack,sinkid=7/u",
-            ],
+            ["cs_etm/timestamp=9/u", "cs_etm/cycacc,preset=0x2,contextid/k", "cs_etm/retstack,sinkid=7/u"],
         ),
     ] {
         let machine = Machine::new(name);
@@ -231,10 +227,7 @@ fn mistakes_in_events_and_sizes_are_named() {
         machine.assert_refuses(options, reason);
     }
     assert_says(&machine.run("", &[]).stderr, "say what to record");
-    assert_says(
-        &machine.plan("-m 300k,0x300000B -S=e64KiB"),
-        "records 512 KiB\ntrace 4 MiB\nsnapshot 64 KiB",
-    );
+    assert_says(&machine.plan("-m 300k,3000000B -S=e64KiB"), "records 512 KiB\ntrace 4 MiB\nsnapshot 64 KiB");
 }
 
 #[test]
@@ -281,4 +274,29 @@ fn filters_turn_symbols_into_file_offsets() {
     ] {
         assert_says(&filter(text).stderr, reason);
     }
+}
+
+#[test]
+fn lock_record_takes_the_best_tracepoints_that_the_kernel_has() {
+    let tracefs = TempDir::new().unwrap();
+    let plan_with = |names: &[&str]| {
+        for name in names {
+            let folder = tracefs.path().join("events/lock").join(name);
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("id"), "7\n").unwrap();
+        }
+        let mut command = Command::new(env!("CARGO_BIN_EXE_etmdecode"));
+        let done =
+            outcome(command.args(["lock", "record", "--dry-run", "-a"]).env("TRACEFS_PATH", tracefs.path()));
+        done.stdout + &done.stderr
+    };
+    assert_says(&plan_with(&[]), "mount -t tracefs");
+    assert_says(&plan_with(&["lock_acquire", "lock_release"]), "CONFIG_LOCK_STAT");
+    let contention = plan_with(&["contention_begin", "contention_end"]);
+    assert!(
+        contention.starts_with("lock:contention_begin") && contention.contains("CALLCHAIN"),
+        "{contention}"
+    );
+    let lockdep = plan_with(&["lock_acquired", "lock_contended"]);
+    assert!(lockdep.matches("lock:lock_").count() == 4 && !lockdep.contains("contention"), "{lockdep}");
 }
