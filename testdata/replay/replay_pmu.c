@@ -102,6 +102,7 @@ static void trace(struct perf_event *event, const u8 *bytes, unsigned long size)
 
 	if (!area)
 		return;
+	perf_event_addr_filters_sync(event);
 	if (coresight)
 		perf_report_aux_output_id(event, ID_VERSION | (SINK + (smp_processor_id() << 8)) | trace_id);
 	if (!area->overwrite && size > handle.size) {
