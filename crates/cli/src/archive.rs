@@ -60,14 +60,7 @@ pub fn write(session: &Session, target: &Path) -> Result<()> {
     out.commit()?;
 
     diagnosis::warn_of_binaries(&if is_sampled { system.problems() } else { summary.problems(system) });
-    output::tell(
-        "note",
-        format_args!(
-            "wrote {} (files of code and symbols found: {})",
-            target.display(),
-            files.len() + capture.sideband.programs.len()
-        ),
-    );
+    output::tell("note", format_args!("wrote {}; read it with -i on any machine", target.display()));
     Ok(())
 }
 

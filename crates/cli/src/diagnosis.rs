@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use anyhow::{Result, anyhow, bail};
-use capture::TraceId;
+use capture::{Recorder, TraceId};
 use decoder::Cause;
 use image::Problem;
 use rustc_hash::FxHashSet;
@@ -44,6 +44,9 @@ pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
     let why = if gaps.contains_key(&Cause::NoImage) {
         "none of the traced code was found. Supply the binaries with --symfs DIR or --search DIR, the kernel with \
          -k VMLINUX, or firmware with --elf FILE"
+    } else if gaps.contains_key(&Cause::NoSync) && session.capture().recorder == Recorder::Raw {
+        "the trace has no sync point (A-sync). Capture a longer trace, or start capturing before the trace unit is \
+         turned on. If the framing or the ID was misjudged, give --trace-format or --trace-id"
     } else if gaps.contains_key(&Cause::NoSync) {
         "the trace has no sync point. Capture a longer trace, or start it before the program so that it begins with one"
     } else if !summary.strays.is_empty() {

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use capture::Protocol;
 
 use crate::etm4::{self, Features};
-use crate::{Chunk, opencsd};
+use crate::{Chunk, opencsd, pt};
 
 /// A packet, a stretch that cannot be read as packets, or what STM or ITM packets add up to.
 #[derive(Clone, Copy)]
@@ -32,6 +32,14 @@ impl Lister<'_> {
         }
         (self.each)(Listed { offset: self.chunk.offset + at as u64, bytes, text })
     }
+
+    /// Lists `bytes` that are no packets, if there are any.
+    pub fn skip(&mut self, at: usize, bytes: &[u8], why: &str) -> ControlFlow<()> {
+        if bytes.is_empty() {
+            return ControlFlow::Continue(());
+        }
+        self.add(at, bytes, &format_args!("Skipped: {} bytes {why}", bytes.len()))
+    }
 }
 
 impl Chunk<'_> {
@@ -40,7 +48,19 @@ impl Chunk<'_> {
         let lister = &mut Lister { chunk: self, each };
         match self.protocol {
             Protocol::Etm4(config) => etm4::list(self.bytes, &Features::new(config), lister),
+            Protocol::Pt(_) => list_pt(self.bytes, lister),
             protocol => opencsd::list(protocol, self.bytes, lister),
         }
     }
+}
+
+fn list_pt(bytes: &[u8], lister: &mut Lister) -> ControlFlow<()> {
+    let mut parser = pt::Parser::new(bytes);
+    let mut at = parser.position();
+    lister.skip(0, &bytes[..at], "before any PSB")?;
+    while let Some(packet) = parser.next() {
+        let start = std::mem::replace(&mut at, parser.position());
+        lister.add(start, &bytes[start..at], &packet)?;
+    }
+    lister.skip(at, &bytes[at..], "from a packet that is cut short")
 }

@@ -30,7 +30,7 @@ pub fn read_raw(path: &Path, bytes: Bytes, options: &RawOptions) -> Result<Captu
             return Err(invalid("Intel PT has no frames; leave out --trace-format".into()));
         }
         Some(format) => (format, recognise::ids(&bytes, format)),
-        None => recognise::frames(&bytes).unwrap_or((RawFormat::Unformatted, Vec::new())),
+        None => recognise::frames(&bytes, &protocol).unwrap_or((RawFormat::Unformatted, Vec::new())),
     };
     if format == RawFormat::Unformatted {
         check_unformatted(&bytes, &sources, options).map_err(invalid)?;
@@ -99,7 +99,7 @@ fn describe_units(
         devices.push((config.as_path(), Device::from_ini(&Ini::read(config)?)));
     }
     if devices.is_empty() {
-        devices.push((path, Device { name: "ETM".into(), ..Device::default() }));
+        devices.push((path, Device::default()));
     }
     let describe = |(path, mut device): (&Path, Device)| {
         device.registers.extend(
@@ -107,7 +107,13 @@ fn describe_units(
         );
         fill_from_core(&mut device, core, options.configs.is_empty(), warnings);
         let (protocol, trace_id) = device.unit(core).map_err(|problem| Error::invalid(path, problem))?;
-        Ok(Source { protocol, cpu: None, trace_id, name: device.name })
+        let name = match protocol {
+            _ if !device.name.is_empty() => device.name,
+            Protocol::Itm { .. } => "ITM".into(),
+            Protocol::Stm { .. } => "STM".into(),
+            _ => "ETM".into(),
+        };
+        Ok(Source { protocol, cpu: None, trace_id, name })
     };
     devices.into_iter().map(describe).collect()
 }

@@ -13,13 +13,15 @@ const FRAME: usize = 16;
 const FSYNC: &[u8] = b"\xff\xff\xff\x7f";
 /// The IDs are counted in this much of a file.
 pub const WINDOW: usize = 4 << 20;
-/// IDs that the formatter itself uses: for padding, flushes and triggers.
-const OWN_IDS: [usize; 3] = [0, 0x7b, 0x7d];
+/// The IDs that the formatter itself uses for flushes and triggers. Padding has 0.
+const EVENT_IDS: [usize; 2] = [0x7b, 0x7d];
 
-/// What kind of frames `bytes` are, if they are frames, and the IDs in them.
-pub fn frames(bytes: &[u8]) -> Option<(RawFormat, Vec<TraceId>)> {
+/// What kind of frames `bytes` are, if they are frames around `protocol`, and the IDs in them.
+pub fn frames(bytes: &[u8], protocol: &Protocol) -> Option<(RawFormat, Vec<TraceId>)> {
     let bytes = &bytes[..bytes.len().min(WINDOW)];
-    port_frames(bytes).or_else(|| Some((RawFormat::Frames, memory_frames(bytes)?)))
+    // The packets of a tight loop repeat as well as IDs do, but frames would start with an ID.
+    let memory = || (!bytes.starts_with(sync(protocol))).then(|| memory_frames(bytes)).flatten();
+    port_frames(bytes).or_else(|| Some((RawFormat::Frames, memory()?)))
 }
 
 fn port_frames(bytes: &[u8]) -> Option<(RawFormat, Vec<TraceId>)> {
@@ -99,8 +101,9 @@ impl IdCounts {
 
     fn plausible(&self) -> bool {
         let named = self.named();
-        let own: usize = OWN_IDS.iter().map(|&id| self.0[id]).sum();
-        let reserved = self.0.iter().sum::<usize>() - named - own;
+        // Common atom packets look like these events, which are rare.
+        let events = EVENT_IDS.iter().map(|&id| self.0[id]).sum::<usize>().min(4.max(named / 4));
+        let reserved = self.0[1..].iter().sum::<usize>() - named - events;
         let sources = self.sources().count();
         // Packets that are misread as IDs often land on reserved ones, and seldom repeat so well.
         named > 0 && reserved * 32 <= named && (sources == 1 || named >= sources * sources.max(4))
@@ -109,13 +112,17 @@ impl IdCounts {
 
 /// Whether the unformatted trace of `protocol` has a point from which it can be decoded.
 pub fn has_sync(bytes: &[u8], protocol: &Protocol) -> bool {
-    let pattern: &[u8] = match protocol {
+    // An ITM is often set up to send none, and is then read from its first byte.
+    matches!(protocol, Protocol::Itm { .. }) || memmem::find(bytes, sync(protocol)).is_some()
+}
+
+fn sync(protocol: &Protocol) -> &'static [u8] {
+    match protocol {
         Protocol::Etm4(_) => b"\0\0\0\0\0\0\0\0\0\0\0\x80",
         Protocol::Etm3(_) | Protocol::Ptm(_) | Protocol::Itm { .. } => b"\0\0\0\0\0\x80",
         Protocol::Stm { .. } => &[0xff; 10],
         Protocol::Pt(_) => &PT_SYNC,
-    };
-    memmem::find(bytes, pattern).is_some()
+    }
 }
 
 /// Where the oldest frame is, if `bytes` look like a trace RAM that wrapped and was then copied

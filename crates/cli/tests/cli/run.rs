@@ -44,6 +44,12 @@ pub fn refusal(input: impl AsRef<Path>, line: &str) -> String {
     stderr
 }
 
+/// Checks that `message` has each of `parts`.
+#[track_caller]
+pub fn assert_says(message: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+}
+
 /// The capture that ships with the project.
 pub fn demo() -> PathBuf {
     peers::repository().join("testdata/demo/perf.data")

@@ -11,13 +11,7 @@ use crate::listing::Lister;
 /// Lists every byte of `bytes`, as part of a packet or of a stretch that is skipped.
 pub(crate) fn list(bytes: &[u8], features: &Features, lister: &mut Lister) -> ControlFlow<()> {
     let first_sync = synced(bytes).next().map_or(bytes.len(), |(start, _)| start - A_SYNC.len());
-    if first_sync > 0 {
-        lister.add(
-            0,
-            &bytes[..first_sync],
-            &format_args!("Skipped: {first_sync} bytes before any A-sync"),
-        )?;
-    }
+    lister.skip(0, &bytes[..first_sync], "before any A-sync")?;
     let mut parser = Parser::new(&[], features);
     for (mut at, packets) in synced(bytes) {
         lister.add(at - A_SYNC.len(), &A_SYNC, &"A-sync")?;
@@ -30,10 +24,10 @@ pub(crate) fn list(bytes: &[u8], features: &Features, lister: &mut Lister) -> Co
                     lister.add(start, &bytes[start..at], &packet)?;
                     continue;
                 }
-                Err(Malformed::CutShort) => "a packet that is cut short",
-                Err(Malformed::Header) => "a bad packet",
+                Err(Malformed::CutShort) => "from a packet that is cut short",
+                Err(Malformed::Header) => "from a bad packet",
             };
-            lister.add(at, &bytes[at..end], &format_args!("Skipped: {} bytes from {problem}", end - at))?;
+            lister.skip(at, &bytes[at..end], problem)?;
             break;
         }
     }

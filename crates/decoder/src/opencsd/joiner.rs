@@ -3,6 +3,7 @@
 use capture::{CoreProfile, Protocol};
 use memchr::memmem;
 
+use super::SYNC_END;
 use super::element::Element;
 use super::tree::{self, Client, Depth, Packet, Unsupported};
 use crate::chunk::is_padding;
@@ -10,9 +11,6 @@ use crate::exception::Numbering;
 use crate::isa::{Flow, Instructions, Location, follows_supervisor_call, may_fall_through};
 use crate::recorder::Recorder;
 use crate::{Branch, Cause, Chunk, Context, Ending, Event, Flags, Isa, Kind, Scope};
-
-/// What the A-sync of every Arm instruction trace ends with.
-const A_SYNC_END: &[u8] = &[0, 0, 0, 0, 0, 0x80];
 
 /// Decodes `chunk`, which must be a whole buffer.
 pub(crate) fn decode(chunk: &Chunk, recorder: &mut Recorder) {
@@ -37,7 +35,7 @@ pub(crate) fn decode(chunk: &Chunk, recorder: &mut Recorder) {
     joiner.recorder.offset = chunk.offset + chunk.bytes.len() as u64;
     joiner.stop(match (outcome, chunk.ending) {
         (Err(Unsupported), _) => Cause::BadPacket,
-        _ if memmem::find(chunk.bytes, A_SYNC_END).is_none() && !is_padding(chunk.bytes) => Cause::NoSync,
+        _ if memmem::find(chunk.bytes, SYNC_END).is_none() && !is_padding(chunk.bytes) => Cause::NoSync,
         (_, Ending::Stop(cause)) => cause,
         (_, Ending::Handover) => Cause::BufferEnd,
     });

@@ -13,6 +13,9 @@ use tree::{Client, Depth};
 
 use crate::Chunk;
 
+/// What the sync packet of every Arm protocol but STM ends with.
+const SYNC_END: &[u8] = &[0, 0, 0, 0, 0, 0x80];
+
 /// The first timestamp in `chunk`, in ticks.
 pub(crate) fn first_timestamp(chunk: &Chunk) -> Option<u64> {
     struct Search<'a>(&'a Protocol, Option<u64>);
