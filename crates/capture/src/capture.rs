@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use crate::perf::{self, Features};
 use crate::{
-    Clock, Cpu, Error, Event, Moment, NoTrace, Protocol, Queue, Result, Sample, Sideband, TraceId, Warning,
+    AddressFilter, Clock, Cpu, Error, Event, Moment, NoTrace, Protocol, Queue, Result, Sample, Sideband,
+    TraceId, Warning,
 };
 
 /// Trace buffers, the units that produced them, and what the system did meanwhile.
@@ -32,6 +33,8 @@ pub struct Capture {
     pub queues: Vec<Queue>,
     /// The perf events that were recorded.
     pub events: Vec<Event>,
+    /// The address filters of an Intel PT recording.
+    pub address_filters: Vec<AddressFilter>,
     /// What trace timestamps mean.
     pub clock: Clock,
     /// Threads, maps, symbols and memory dumps.

@@ -10,6 +10,7 @@ mod capture;
 mod clock;
 mod error;
 mod file;
+mod filter;
 mod ids;
 mod open;
 mod payload;
@@ -24,6 +25,7 @@ pub use buffer::{Buffer, FrameKind, Framing, Queue, Seam, SourceTable};
 pub use capture::{Arch, Capture, Recorder, Source, ThreadIdIn};
 pub use clock::{Clock, TimeConv};
 pub use error::{Error, NoTrace, Result, Warning};
+pub use filter::AddressFilter;
 pub use ids::{Cpu, Moment, Pid, SourceId, Tid, TraceId};
 pub use perf::{BranchEntry, Event, Sample};
 pub use sideband::{

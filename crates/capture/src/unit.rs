@@ -121,7 +121,9 @@ pub struct PtConfig {
     pub tsc_ctc_ratio: (u32, u32),
     /// The greatest non-turbo ratio, 0 when unknown.
     pub max_non_turbo_ratio: u8,
-    /// Family, model and stepping of the CPU, which decide the errata that apply.
+    /// The frequency of the bus clock, which those ratios multiply, in kHz; 0 when unknown.
+    pub bus_khz: u32,
+    /// Family, model and stepping of the CPU.
     pub cpu: Option<(u16, u8, u8)>,
 }
 

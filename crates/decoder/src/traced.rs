@@ -12,6 +12,11 @@ pub trait Traced: Code {
     /// The mapping that holds `address`.
     fn region(&self, view: View, address: u64) -> Option<Region>;
 
+    /// Whether the address filters of Intel PT keep `address` out of the trace.
+    fn is_filtered_out(&self, _region: RegionId, _address: u64) -> bool {
+        false
+    }
+
     /// Whether `address` is the entry of the function in which the kernel changes threads.
     fn is_switch(&self, _region: RegionId, _address: u64) -> bool {
         false

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use capture::{Moment, SourceId, ThreadIdIn, Tid};
+use capture::{AddressFilter, Moment, SourceId, ThreadIdIn, Tid};
 use decoder::{Code, Context, Scope, Traced, View};
 use image::{Region, RegionId, World};
 
@@ -67,6 +67,16 @@ impl Traced for Viewpoint<'_> {
 
     fn region(&self, (space, world): View, address: u64) -> Option<Region> {
         self.session.system().region(space, world, address)
+    }
+
+    fn is_filtered_out(&self, region: RegionId, address: u64) -> bool {
+        let (system, filters) = (self.session.system(), &self.session.capture().address_filters);
+        let dso = system.dso(region);
+        match dso.is_kernel() {
+            true => AddressFilter::exclude(filters, None, address),
+            false => (system.file_offset(region, address))
+                .is_some_and(|offset| AddressFilter::exclude(filters, Some(dso.name()), offset)),
+        }
     }
 
     fn is_switch(&self, region: RegionId, address: u64) -> bool {

@@ -10,6 +10,7 @@
 mod clock;
 mod encode;
 mod execution;
+mod libipt;
 mod linux;
 mod machine;
 mod mode;
@@ -25,6 +26,7 @@ mod truth;
 mod workload;
 
 pub use execution::{Arch, Execution};
+pub use libipt::Libipt;
 pub use linux::{LinuxRun, idle_thread};
 pub use mode::{Mode, TraceIds};
 pub use program::random::Random;

@@ -10,7 +10,8 @@ use super::{AuxFlags, PtInfo};
 use crate::payload::Payload;
 use crate::unit::PT_SYNC;
 use crate::{
-    Buffer, Capture, Clock, Framing, Moment, NoTrace, Protocol, PtConfig, Queue, Seam, Source, SourceId,
+    AddressFilter, Buffer, Capture, Clock, Framing, Moment, NoTrace, Protocol, PtConfig, Queue, Seam, Source,
+    SourceId, TimeConv,
 };
 
 /// In the event's `config`: the `branch` term was given, and its value.
@@ -18,6 +19,7 @@ const PASS_THROUGH: u64 = 1;
 const BRANCH: u64 = 1 << 13;
 /// The recorder pads each payload with fewer zeros than this.
 const PADDING: usize = 8;
+const USUAL_BUS_HZ: u64 = 100_000_000;
 
 /// A run of trace bytes from `chunk`, at `offset` in the stream.
 struct Piece<'a> {
@@ -37,6 +39,7 @@ pub fn assemble(
         config(info, capture.trace_event().ok_or_else(no_event)?.attr.config, &capture.features.cpuid);
     let time = info.time.filter(|_| config.tsc && capture.timed_sideband);
     capture.clock = time.map_or(Clock::None, Clock::Kernel);
+    capture.address_filters = AddressFilter::parse_all(&info.filter);
 
     let mut missing = Missing::default();
     for (owner, stream) in streams.into_iter().filter(|(_, stream)| !stream.chunks.is_empty()) {
@@ -76,6 +79,12 @@ pub fn assemble(
 
 fn config(info: &PtInfo, bits: u64, cpuid: &str) -> PtConfig {
     let period = (bits & PtInfo::MTC_PERIOD) >> PtInfo::MTC_PERIOD.trailing_zeros();
+    // The TSC runs at the greatest non-turbo ratio, and older recordings leave that out.
+    let tsc_hz = info.time.map_or(0, |time| TimeConv { zero: 0, ..time }.ticks(1_000_000_000));
+    let max_non_turbo_ratio = match info.max_non_turbo_ratio {
+        0 => (tsc_hz.saturating_add(USUAL_BUS_HZ / 2) / USUAL_BUS_HZ) as u8,
+        ratio => ratio,
+    };
     PtConfig {
         tsc: bits & PtInfo::TSC != 0,
         mtc_period: (bits & PtInfo::MTC != 0).then_some(period as u8),
@@ -83,7 +92,8 @@ fn config(info: &PtInfo, bits: u64, cpuid: &str) -> PtConfig {
         return_compression: bits & PtInfo::NO_RETURN_COMPRESSION == 0,
         branches: bits & (PASS_THROUGH | BRANCH) != PASS_THROUGH,
         tsc_ctc_ratio: info.tsc_ctc_ratio,
-        max_non_turbo_ratio: info.max_non_turbo_ratio,
+        max_non_turbo_ratio,
+        bus_khz: (tsc_hz.checked_div(max_non_turbo_ratio.into()).unwrap_or(0) / 1000) as u32,
         cpu: parse_cpuid(cpuid),
     }
 }

@@ -132,10 +132,16 @@ impl<'a> Columns<'a> {
             out.text(" => ");
             self.place(out, fields, Place::shown_target(branch));
         }
+        self.inside_binary(out, Place::source(branch), branch.isa);
+    }
+
+    /// The end of a branch's line: its source line and its instruction.
+    pub fn inside_binary(&self, out: &mut Vec<u8>, place: Place, isa: Isa) {
+        let fields = self.format.branches.fields;
         if fields.contains(Fields::SRCLINE) {
-            self.source_line(out, Place::source(branch));
+            self.source_line(out, place);
         }
-        self.machine_code(out, fields, Place::source(branch), branch.isa);
+        self.machine_code(out, fields, place, isa);
         out.push(b'\n');
     }
 

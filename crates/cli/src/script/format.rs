@@ -42,6 +42,8 @@ pub struct Format {
     pub sampling: Option<Sampling>,
     pub branches: Style,
     pub instructions: Style,
+    /// For what Intel PT reports beside branches, each kind of which has its own name.
+    pub reports: Style,
     /// For the samples of each of the capture's events.
     pub events: Vec<Style>,
     pub changes: Style,
@@ -68,7 +70,10 @@ impl Format {
                  `-e intel_pt/tsc/`"
             );
         }
-        let fields = selection.without(absent);
+        // perf gives all hardware events the same fields, and drops the CPU if the first that was sampled lacks it.
+        let sampled = capture.events.iter().find(|event| event.attr.kind == Attr::HARDWARE);
+        let lacks_cpu = sampled.is_some_and(|event| !event.attr.sample_type.contains(SampleType::CPU));
+        let fields = selection.without(if lacks_cpu { absent | Fields::CPU } else { absent });
 
         let sampling = itrace.sampling(session);
         let modifiers = capture.trace_event().map(|event| event.attr.modifiers()).unwrap_or_default();
@@ -95,6 +100,7 @@ impl Format {
                 false,
             ),
             instructions: style(fields, &instructions, itrace.call_chain > 0),
+            reports: style(Selection::new(&choices, LineType::Synthesized)?.without(absent), "", false),
             changes: sideband_style(capture, &events).unwrap_or_else(|| style(fields, "", false)),
             events,
             itrace,
@@ -117,6 +123,11 @@ impl Format {
     pub fn lists_instructions(&self) -> bool {
         let every = Sampling { period: Period::Instructions(1), call_chain: 0, branch_stack: 0 };
         !self.itrace.branches && self.sampling == Some(every)
+    }
+
+    /// Whether lines have instructions per cycle.
+    pub fn shows_ipc(&self) -> bool {
+        self.branches.fields.contains(Fields::IPC)
     }
 
     /// Whether `--itrace` asks for `branch`.

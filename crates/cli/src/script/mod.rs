@@ -4,8 +4,10 @@ mod columns;
 mod fields;
 mod format;
 mod head;
+mod ipc;
 mod layout;
 mod printer;
+mod pt;
 mod recorded;
 mod sink;
 mod source;
@@ -212,5 +214,10 @@ fn print(session: &Session, format: &Format, sink: &Sink) -> Result<Summary> {
         resolution: NonZeroU64::new(if format.nanoseconds { 1 } else { 1000 }).unwrap_or(NonZeroU64::MIN),
     };
     let layout = Mutex::new(Layout { clock: format.clock, ..Layout::default() });
-    session.rounds(request, || Printer::new(Columns { session, format }, sink, &layout), Printer::print)
+    let tallies = Mutex::new(vec![ipc::Tally::default(); session.capture().sources.len()]);
+    session.rounds(
+        request,
+        || Printer::new(Columns { session, format }, sink, &layout, &tallies),
+        Printer::print,
+    )
 }

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use decoder::Event;
 use parking_lot::Mutex;
-use synth::{Gate, Item, Round, Ticket};
+use synth::{Gate, Item, Place, Round, Ticket};
 
 use super::columns::{Columns, Who};
 use super::fields::Fields;
+use super::ipc::Tally;
 use super::layout::{Clock, Layout};
 use super::sink::{Sink, WRITE_SIZE};
 use super::spans::{SpanPrinter, Target};
@@ -18,6 +19,8 @@ pub struct Printer<'a> {
     sink: &'a Sink<'a>,
     /// The layout after the last round to pass the layout gate.
     shared: &'a Mutex<Layout>,
+    /// For each source.
+    tallies: &'a Mutex<Vec<Tally>>,
     spans: SpanPrinter<'a>,
     page: Page,
     lengths: Vec<u32>,
@@ -25,14 +28,19 @@ pub struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(columns: Columns<'a>, sink: &'a Sink<'a>, shared: &'a Mutex<Layout>) -> Self {
+    pub fn new(
+        columns: Columns<'a>,
+        sink: &'a Sink<'a>,
+        shared: &'a Mutex<Layout>,
+        tallies: &'a Mutex<Vec<Tally>>,
+    ) -> Self {
         let (spans, page) = (SpanPrinter::new(columns), sink.page());
-        Self { columns, sink, shared, spans, page, lengths: Vec::new(), scratch: Vec::new() }
+        Self { columns, sink, shared, tallies, spans, page, lengths: Vec::new(), scratch: Vec::new() }
     }
 
     pub fn print(&mut self, round: &Round, ticket: &Ticket) -> Result<()> {
         let format = self.columns.format;
-        if format.clock != Clock::Absolute {
+        if format.clock != Clock::Absolute || format.shows_ipc() {
             // Which line came last is known only by printing, so rounds take turns at that.
             ticket.wait(Gate::Layout);
             self.items(round, &mut self.shared.lock(), ticket)?;
@@ -64,8 +72,11 @@ impl<'a> Printer<'a> {
             if let Item::Span(span) = item {
                 let to = Target { page: &mut self.page, layout, sink: self.sink, ticket };
                 let depths = depths.split_off(..span.turns().len()).unwrap_or_default();
-                if format.lists_instructions() {
-                    self.spans.instructions(span, to)?;
+                if format.shows_ipc() {
+                    let tally = &mut self.tallies.lock()[span.source().0 as usize];
+                    tally.print(span, depths, &mut self.spans, self.columns, to)?;
+                } else if format.lists_instructions() {
+                    self.spans.instructions(span, 0..span.branches().len(), to)?;
                 } else if format.itrace.calls || format.itrace.returns {
                     self.spans.branches(span, span.turns(), depths, to)?;
                 } else {
@@ -90,6 +101,9 @@ impl<'a> Printer<'a> {
             Item::Happening(happening) => match happening.event {
                 Event::Gap(gap) if columns.format.itrace.errors && gap.cause.is_error() => {
                     columns.error(out, happening, gap)
+                }
+                Event::Report { report, address, region } => {
+                    columns.report(out, happening, report, Place { address, region }, clock)
                 }
                 _ => {}
             },

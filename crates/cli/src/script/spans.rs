@@ -3,6 +3,7 @@
 //! The text for a branch is made once. After that a line is a few copies.
 
 use std::io;
+use std::ops::Range;
 
 use decoder::{BranchId, Class};
 use synth::{Item, PerBranch, Place, Round, Span, Ticket};
@@ -123,13 +124,13 @@ impl<'a> SpanPrinter<'a> {
         Ok(())
     }
 
-    /// Prints every instruction.
-    pub fn instructions(&mut self, span: &Span, to: Target) -> io::Result<()> {
+    /// Prints every instruction of the runs at `positions`.
+    pub fn instructions(&mut self, span: &Span, positions: Range<usize>, to: Target) -> io::Result<()> {
         let (columns, style) = (self.columns, &self.columns.format.instructions);
         let head = &mut self.heads[span.source().0 as usize];
         head.show(Who { thread: span.thread, cpu: span.cpu(), time: 0 }, style, columns);
         let mut write_at = to.page.len() + WRITE_SIZE;
-        for (position, &id) in span.branches().iter().enumerate() {
+        for (position, &id) in positions.clone().zip(&span.branches()[positions]) {
             let run = self.runs.get(id, || {
                 let run = &columns.session.branches()[id];
                 let places =

@@ -108,6 +108,15 @@ impl Page {
         self.bytes.resize(needed.next_multiple_of(16 << 10), 0);
     }
 
+    /// Adds `text` to the last event, `from_end` bytes before its end.
+    pub fn insert(&mut self, from_end: usize, text: &[u8]) {
+        let at = self.len - from_end;
+        self.grow(self.bytes.len().max(self.len + text.len()));
+        self.bytes.copy_within(at..self.len, at + text.len());
+        self.bytes[at..][..text.len()].copy_from_slice(text);
+        self.len += text.len();
+    }
+
     pub fn push(&mut self, text: &[u8]) {
         if !text.is_empty() {
             let mut line = self.line(text.len());

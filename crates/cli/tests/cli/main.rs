@@ -3,10 +3,11 @@
 mod archive;
 mod coresight;
 mod demo;
-mod record;
 mod dump;
 mod firmware;
 mod handmade;
+mod pt;
+mod record;
 mod run;
 mod script;
 mod snapshots;

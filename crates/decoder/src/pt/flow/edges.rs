@@ -43,19 +43,25 @@ impl Follower<'_> {
 
     /// Takes in a TIP.PGD that no FUP came before: a branch went to code that is not traced.
     pub fn end(&mut self, address: Option<u64>) {
-        let goes_there = |graph: &Graph, node| Some(graph.site(node).run.to) == address;
-        if let Some(node) = self.advance(|graph, node| goes_there(graph, node) && !graph.site(node).is_dead())
-        {
-            let run = self.graph.site(node).run;
-            if node.is_exit() || goes_there(self.graph, node) {
+        let (traced, view) = (self.recorder.around.traced, self.recorder.view());
+        // A direct branch that leaves an address filter may not say where it went (erratum SKL014).
+        let is_filtered_out =
+            |to| traced.region(view, to).is_some_and(|region| traced.is_filtered_out(region.id, to));
+        let leaves = |graph: &Graph, node| {
+            let run = graph.site(node).run;
+            run.is_taken() && run.to != 0 && (Some(run.to) == address || is_filtered_out(run.to))
+        };
+        match self.advance(leaves) {
+            Some(node) if node.is_exit() || leaves(self.graph, node) => {
+                let run = self.graph.site(node).run;
                 self.returns.pop_if(self.graph.is_return(node));
                 self.returns.push_if(run.kind == Kind::Call && !run.flags.contains(Flags::FAR), node);
                 self.position = Position::Off;
                 self.show(self.dating.timer.now);
-                self.finish(run, address);
-            } else {
-                self.contradict(node);
+                self.finish(run, address.or((run.to != 0).then_some(run.to)));
             }
+            Some(node) => self.contradict(node),
+            None => {}
         }
         self.position = Position::Off;
     }

@@ -225,7 +225,7 @@ impl<'a> Follower<'a> {
 
     /// Records a branch that no link stands for.
     fn record(&mut self, mut branch: Branch) {
-        branch.flags.set(Flags::TRANSACTION, self.in_transaction);
+        branch.flags.set(Flags::TRANSACTION, self.in_transaction && branch.from != 0);
         self.recorder.push(branch);
     }
 

@@ -1,0 +1,7 @@
+//! Intel PT.
+
+mod captures;
+mod fuzzed;
+mod packets;
+mod simulated;
+mod trace;

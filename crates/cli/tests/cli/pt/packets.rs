@@ -1,0 +1,297 @@
+//! Each test has a program, its packets, and what they must decode to.
+
+use super::trace::{BASE, FUP, Files, MODE_32, MODE_64, OVF, PGD, PGE, TIP, Trace};
+
+#[rustfmt::skip]
+const PROGRAM: &[u8] = &[
+    0x90,                         // 1000 nop
+    0x74, 0x05,                   // 1001 je 1008
+    0xe8, 0x06, 0x00, 0x00, 0x00, // 1003 call 100e
+    0xff, 0xd0,                   // 1008 call *%rax
+    0x0f, 0x05,                   // 100a syscall
+    0xeb, 0xf2,                   // 100c jmp 1000
+    0x90,                         // 100e nop
+    0x75, 0xfd,                   // 100f jne 100e
+    0xc3,                         // 1011 ret
+];
+
+const START: &str = "tr strt jmp 0 => 1000";
+/// What [`plain`] decodes to.
+const PLAIN: [&str; 7] = [
+    START,
+    "call 1003 => 100e",
+    "jcc 100f => 100e",
+    "return 1011 => 1008",
+    "call 1008 => 1011",
+    "return 1011 => 100a",
+    "tr end syscall 100a => 0",
+];
+
+/// One pass through [`PROGRAM`], with `between` after the first two outcomes.
+fn plain(between: &[u8]) -> Trace {
+    Trace::from(BASE).tnt("NT").bytes(between).tnt("NT").ip(TIP, 0x1011).tnt("T").off()
+}
+
+fn decoded(trace: Trace) -> Vec<String> {
+    trace.with(PROGRAM).branches()
+}
+
+/// The indent of each call, in levels.
+fn call_depths(files: &Files) -> Vec<usize> {
+    let text = files.run("script --itrace=c -F flags,callindent").stdout;
+    let calls = text.lines().filter_map(|line| line.strip_prefix("  call                  "));
+    // A label that is an address is padded to 16 columns.
+    calls.map(|rest| (rest.trim_end().len() - 16) / 4).collect()
+}
+
+#[test]
+fn returns_decode_the_same_compressed_or_not() {
+    assert_eq!(decoded(plain(&[])), PLAIN);
+    assert_eq!(
+        decoded(Trace::from(BASE).tnt("NTN").ip(TIP, 0x1008).ip(TIP, 0x1011).ip(TIP, 0x100a).off()),
+        PLAIN
+    );
+}
+
+#[test]
+fn a_deferred_tip_belongs_among_the_outcomes_before_it() {
+    assert_eq!(decoded(Trace::from(BASE).tnt("NTNTT").ip(TIP, 0x1011).off()), PLAIN);
+}
+
+#[test]
+fn packets_that_are_not_flow_are_skipped() {
+    let address = |packet: &[u8]| Trace::default().bytes(packet).ip(FUP, 0x100f).0;
+    let others: [(&str, Vec<u8>); 12] = [
+        ("PAD", vec![0; 20]),
+        ("PIP and VMCS", vec![0x02, 0x43, 0x10, 2, 3, 4, 5, 6, 0x02, 0xc8, 1, 2, 3, 4, 5]),
+        ("MNT", vec![0x02, 0xc3, 0x88, 1, 2, 3, 4, 5, 6, 7, 8]),
+        ("timing", vec![0x19, 1, 2, 3, 4, 5, 6, 7, 0x02, 0x73, 1, 2, 0, 3, 1, 0x0f, 0x03, 0x04, 0x59, 7]),
+        ("a TMA with erratum SKZ84", vec![0x02, 0x73, 1, 2, 0xff, 3, 0xff, 0x0c]),
+        // The items look like TNT packets.
+        ("PEBS of 4 bytes", vec![0x02, 0x63, 0x81, 0x0c, 6, 6, 6, 6, 0x14, 6, 6, 6, 6, 0x02, 0x33]),
+        ("PEBS of 8 bytes", address(&[0x02, 0x63, 0x01, 0x0c, 6, 6, 6, 6, 6, 6, 6, 6, 0x02, 0xb3])),
+        ("EVD and CFE", address(&[0x02, 0x53, 0, 6, 6, 6, 6, 6, 6, 6, 6, 0x02, 0x13, 0x82, 0])),
+        ("a change of the interrupt flag", address(&[0x99, 0x05])),
+        ("TRIG", address(&[0xd9, 0xc0, 1, 6, 6])),
+        ("PTW", address(&[0x02, 0x92, 6, 6, 6, 6])),
+        ("PSB", Trace::default().psb_at(0x100f).0),
+    ];
+    for (name, bytes) in others {
+        let trace = Trace::from(BASE).tnt("NT").bytes(&bytes).tnt("N").ip(TIP, 0x1008);
+        assert_eq!(decoded(trace.ip(TIP, 0x1011).tnt("T").off()), PLAIN, "{name}");
+    }
+}
+
+#[test]
+fn an_interrupt_comes_between_direct_branches() {
+    let trace = Trace::from(0x100c).ip(FUP, 0x1001).ip(TIP, 0x100e).ip(FUP, 0x100e).off();
+    let expected =
+        ["tr strt jmp 0 => 100c", "jmp 100c => 1000", "hw int 1001 => 100e", "tr end async 100e => 0"];
+    assert_eq!(decoded(trace), expected);
+}
+
+#[test]
+fn a_far_transfer_changes_the_mode() {
+    // `48 b8` starts one instruction of ten bytes in 64-bit code, and two of six together in 32-bit code.
+    let code = [0xcb, 0x48, 0xb8, 0, 0, 0, 0, 0xcd, 0x80, 0x90, 0x90, 0x0f, 0x05];
+    let last =
+        |mode| Trace::from(BASE).bytes(mode).ip(TIP, 0x1001).off().with(&code).branches().pop().unwrap();
+    assert_eq!([last(MODE_32), last(MODE_64)], ["tr end int 1007 => 0", "tr end syscall 100b => 0"]);
+}
+
+#[test]
+fn a_call_of_the_next_instruction_is_not_returned_to() {
+    // call 1007; syscall; call 100c; pop %rax; ret
+    let code = [0xe8, 2, 0, 0, 0, 0x0f, 0x05, 0xe8, 0, 0, 0, 0, 0x58, 0xc3];
+    // The second pass takes the links that the first made.
+    let files = Trace::from(BASE).tnt("T").off().ip(PGE, BASE).tnt("T").off().with(&code);
+    let pass =
+        [START, "call 1000 => 1007", "call 1007 => 100c", "return 100d => 1005", "tr end syscall 1005 => 0"];
+    assert_eq!(files.branches(), [pass, pass].concat());
+}
+
+#[test]
+fn branches_in_a_transaction_are_marked_and_its_abort_is_a_branch() {
+    let begun = Trace::from(0x100e).bytes(&[0x99, 0x21]).ip(FUP, 0x100e).tnt("T");
+    let aborted = |address| begun.clone().bytes(&[0x99, 0x22]).ip(FUP, address).ip(TIP, 0x100a).off();
+    let expected =
+        |abort| ["tr strt jmp 0 => 100e", "jcc (x) 100f => 100e", abort, "tr end syscall 100a => 0"];
+    assert_eq!(decoded(aborted(0x100f)), expected("tx abrt 100f => 100a"));
+    // With erratum BDM64, the branch before an abort does not lead to it.
+    assert_eq!(decoded(aborted(0x1003)), expected("tx abrt 1003 => 100a"));
+}
+
+#[test]
+fn a_guest_is_entered_and_left() {
+    let code = [0x0f, 0x01, 0xc3, 0x0f, 0x05]; // vmresume; syscall
+    let pip = |guest| [0x02, 0x43, guest, 0, 0, 0, 0, 0];
+    let trace =
+        Trace::from(BASE).bytes(&pip(1)).ip(TIP, 0x7000).ip(FUP, 0x7000).bytes(&pip(0)).ip(TIP, 0x1003);
+    let expected = [START, "vmentry 1000 => 7000", "vmexit 7000 => 1003", "tr end syscall 1003 => 0"];
+    assert_eq!(trace.off().with(&code).branches(), expected);
+    // With erratum SKD022, an entry that stops tracing looks like an interrupt.
+    assert_eq!(
+        Trace::from(BASE).ip(FUP, BASE).off().with(&code).branches(),
+        [START, "tr end vmentry 1000 => 0"]
+    );
+}
+
+#[test]
+fn a_direct_branch_leaves_an_address_filter() {
+    assert_eq!(decoded(Trace::from(BASE).tnt("N").ip(PGD, 0x100e)), [START, "tr end call 1003 => 100e"]);
+    assert_eq!(decoded(Trace::from(BASE).ip(PGD, 0x1008)), [START, "tr end jcc 1001 => 1008"]);
+}
+
+#[test]
+fn a_sync_point_just_before_tracing_starts_has_no_address_with_erratum_bdm70() {
+    let trace = Trace::default().psb_at(0x100e).ip(PGE, 0x100a).off();
+    assert_eq!(decoded(trace), ["tr strt jmp 0 => 100a", "tr end syscall 100a => 0"]);
+}
+
+#[test]
+fn trace_goes_on_after_an_overflow_with_each_erratum() {
+    let before = Trace::from(BASE).tnt("N");
+    let after_overflow = || before.clone().bytes(OVF);
+    let traces = [
+        ("none", after_overflow().ip(FUP, 0x100a)),
+        ("tracing was off", after_overflow().ip(PGE, 0x100a)),
+        ("SKD007", before.clone().bytes(&[0x0f]).bytes(OVF).ip(FUP, 0x100a)),
+        ("SKD010", after_overflow().tnt("TN").ip(TIP, 0x100a)),
+        ("APL11", after_overflow().off().ip(PGE, 0x100a)),
+        ("APL12", after_overflow().ip(FUP, 0x1000).ip(PGE, 0x100a)),
+    ];
+    let expected =
+        [START, "0x1003 code 7: Overflow packet", "tr strt jmp 0 => 100a", "tr end syscall 100a => 0"];
+    for (erratum, trace) in traces {
+        assert_eq!(decoded(trace.off()), expected, "{erratum}");
+    }
+}
+
+#[test]
+fn after_a_contradiction_the_next_address_is_used() {
+    let expected = [
+        START,
+        "0x1001 code 6: Trace doesn't match instruction",
+        "tr strt jmp 0 => 100a",
+        "tr end syscall 100a => 0",
+    ];
+    assert_eq!(decoded(Trace::from(BASE).ip(TIP, 0x100a).off()), expected);
+}
+
+#[test]
+fn after_a_bad_packet_only_a_sync_point_is_trusted() {
+    let trace = Trace::from(BASE).tnt("N").bytes(&[0x02, 0xff]).ip(TIP, 0x100e).psb_at(0x100a).off();
+    let expected = [START, "0x1003 code 3: Bad packet", "tr strt jmp 0 => 100a", "tr end syscall 100a => 0"];
+    assert_eq!(decoded(trace), expected);
+}
+
+#[test]
+fn addresses_in_code_with_no_image_are_shown() {
+    let trace = Trace::from(0x1008).ip(TIP, 0x9000).tnt("TNT").ip(TIP, 0x9040).ip(TIP, 0x100a).off();
+    let expected = [
+        "tr strt jmp 0 => 1008",
+        "call 1008 => 9000",
+        "0x9000 code 5: Failed to get instruction",
+        "tr strt jmp 0 => 9040",
+        "0x9040 code 5: Failed to get instruction",
+        "tr strt jmp 0 => 100a",
+        "tr end syscall 100a => 0",
+    ];
+    assert_eq!(decoded(trace), expected);
+}
+
+#[test]
+fn code_that_loops_without_trace_ends() {
+    let loops: [&[u8]; 3] =
+        [&[0xeb, 0xfe], &[0xeb, 0x00, 0xeb, 0x00, 0xeb, 0xfa], &[0xe8, 0xfb, 0xff, 0xff, 0xff]];
+    let pass = [START, "0x1000 code 10: Never-ending loop"];
+    for code in loops {
+        let code = [code, &[0x0f, 0x05]].concat();
+        let end = BASE + code.len() as u64 - 2;
+        let lines =
+            Trace::from(BASE).tnt("T").ip(PGE, BASE).tnt("T").ip(PGE, end).off().with(&code).branches();
+        assert_eq!(
+            (&lines[..4], lines.len()),
+            (&[pass, pass].concat().iter().map(|&it| it.into()).collect::<Vec<String>>()[..], 6)
+        );
+    }
+    // An interrupt is the way out of such a loop.
+    assert_eq!(Trace::from(BASE).ip(FUP, BASE).off().with(&[0x90, 0xeb, 0xfd]).branches().len(), 2);
+}
+
+#[test]
+fn inlined_thunks_without_symbols_leave_the_depth_alone() {
+    #[rustfmt::skip]
+    let code = [
+        0xe8, 0x02, 0, 0, 0, 0xeb, 0xf9,                  // 1000 call 1007; jmp 1000
+        0xe8, 0x07, 0, 0, 0,                              // 1007 call 1013: a retpoline
+        0xf3, 0x90, 0x0f, 0xae, 0xe8, 0xeb, 0xf9,         //      pause; lfence; jmp
+        0x48, 0x89, 0x04, 0x24, 0xc3,                     // 1013 mov %rax,(%rsp); ret
+        0xe8, 0x01, 0, 0, 0, 0xcc,                        // 1018 call 101e; int3: a return thunk
+        0x48, 0x8d, 0x64, 0x24, 0x08, 0xc3,               // 101e lea 8(%rsp),%rsp; ret
+    ];
+    let trace = (0..3).fold(Trace::from(BASE), |trace, _| trace.ip(TIP, 0x1018).ip(TIP, 0x1005));
+    let files = trace.with(&code);
+    assert_eq!(call_depths(&files), [1; 9]);
+    assert_eq!(files.branches()[2..5], ["call 1007 => 1013", "return 1017 => 1018", "call 1018 => 101e"]);
+}
+
+/// A function that calls itself until a branch is taken: je 1007; call 1000; ret.
+const RECURSIVE: &[u8] = &[0x74, 0x05, 0xe8, 0xf9, 0xff, 0xff, 0xff, 0xc3];
+
+#[test]
+fn an_overflow_in_a_deep_chain_is_placed_and_explained() {
+    let files = Trace::from(BASE).tnt("NNNN").bytes(OVF).ip(FUP, BASE).tnt("NNT").with(RECURSIVE);
+    assert_eq!(files.branches()[4], "0x1002 code 7: Overflow packet");
+    assert_eq!(call_depths(&files), [1, 2, 3, 1, 2]);
+    let stderr = files.run("script").stderr;
+    assert!(stderr.contains("overflow") && stderr.contains("once"), "{stderr}");
+}
+
+#[test]
+fn interrupts_and_an_error_in_mid_call_make_no_staircase() {
+    let round = |trace: Trace, _| {
+        let interrupted = trace.tnt("N").ip(FUP, BASE).off().ip(PGE, BASE).tnt("N");
+        // A TIP where a conditional branch is due.
+        interrupted.ip(TIP, BASE)
+    };
+    assert_eq!(call_depths(&(0..5).fold(Trace::from(BASE), round).with(RECURSIVE)), [1, 2].repeat(5));
+}
+
+#[test]
+fn packets_with_no_sync_point_are_explained() {
+    let trace = (0..12).fold(Trace::default(), |trace, _| trace.ip(TIP, BASE).tnt("TN"));
+    let outcome = trace.with(PROGRAM).run("script");
+    assert!(!outcome.success && outcome.stderr.contains("sync point"), "{}", outcome.stderr);
+}
+
+#[test]
+fn ptwrite_and_power_events_have_lines_of_their_own() {
+    let packets = Trace::default()
+        .bytes(&[0x02, 0x92, b'h', b'i', 0, 0])
+        .ip(FUP, 0x100e)
+        .bytes(&[0x02, 0xc2, 0x20, 0, 0, 0, 1, 0, 0, 0, 0x02, 0x22, 0x80, 0x21, 0x02, 0xe2])
+        .ip(FUP, 0x100f)
+        .bytes(&[0x02, 0xa2, 0x12, 0x01, 0, 0, 0]);
+    let files = plain(&packets.0).with(PROGRAM);
+    assert_eq!(
+        files.lines("script --itrace=w -F event,synth,ip"),
+        ["ptwrite: IP: 1 payload: 0x6968 hi 100e"]
+    );
+    let expected = [
+        "psb: psb offs: 0 0",
+        "mwait: hints: 0x20 extensions: 0x1 100f",
+        "pwre: hw: 1 cstate: 2 sub-cstate: 1 100f",
+        "exstop: IP: 1 100f",
+        "pwrx: deepest cstate: 2 last cstate: 1 wake reason: 0x1 100f",
+    ];
+    assert_eq!(files.lines("script --itrace=p -F event,synth,ip"), expected);
+}
+
+#[test]
+fn cycles_give_instructions_per_cycle_at_the_branch_that_they_count_up_to() {
+    let cyc = |cycles: u8| [cycles << 3 | 3];
+    let trace = Trace::from(BASE).tnt("N").bytes(&cyc(10)).tnt("T").tnt("NT").bytes(&cyc(3)).ip(TIP, 0x1011);
+    let lines = trace.with(PROGRAM).lines("script --itrace=b -F ip,ipc");
+    assert_eq!(lines, ["0", "1003", "100f IPC: 0.50 (5/10)", "1011", "1008 IPC: 1.33 (4/3)"]);
+}

@@ -1,0 +1,109 @@
+//! Simulated captures in every mode, against their truth, perf and libipt.
+
+use std::num::NonZeroUsize;
+use std::process::Command;
+
+use simulator::{Arch, Libipt, Mode, Random, Simulation, Workload, peers};
+use synth::{Error, Options, Sample, Session};
+use tempfile::TempDir;
+
+use super::trace::squeeze;
+use crate::run::assert_same_lines;
+
+fn ours() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_etmdecode"))
+}
+
+fn script(mut program: Command, simulation: &Simulation, options: &str) -> String {
+    peers::stdout(program.arg("script").args(simulation.input_arguments()).args(options.split_whitespace()))
+}
+
+/// A random program, recorded in each mode.
+fn simulations(random: Random) -> impl Iterator<Item = (&'static str, Simulation, TempDir)> {
+    Mode::all(Arch::X86_64).map(move |(name, mode)| {
+        let folder = tempfile::tempdir().unwrap();
+        let threads = if mode.per_cpu { 3 } else { 1 };
+        (name, Random { threads, ..random }.execution().record(&mode, folder.path()).unwrap(), folder)
+    })
+}
+
+fn with_extensions(seed: u64) -> Random {
+    Random { extensions: true, ..Random::new(Arch::X86_64, seed) }
+}
+
+#[test]
+fn random_programs_have_their_true_branches_and_depths_in_every_mode() {
+    for (name, simulation, _folder) in (1..=2).map(with_extensions).flat_map(simulations) {
+        let score = simulation.score(ours());
+        assert!(score.branches_equal() && score.wrong_kind == 0, "{name}: {score}");
+        assert!(simulation.mode.is_lossy() || score.depth_share() == 1.0, "{name}: {score}");
+    }
+}
+
+#[test]
+fn samples_do_not_depend_on_chunks_or_threads() {
+    let samples = |simulation: &Simulation, chunk_size, threads| {
+        let mut options = Options {
+            chunk_size: Some(chunk_size),
+            threads: NonZeroUsize::new(threads),
+            ..Options::default()
+        };
+        options.images.symfs = Some(simulation.folder.join("symfs"));
+        options.images.vmlinux = simulation.mode.kernel.then(|| simulation.folder.join("vmlinux"));
+        let (session, mut text) = (Session::open(simulation.perf_data(), options).unwrap(), String::new());
+        let summary = session.samples(None, |sample| {
+            text += &match sample {
+                Sample::Branch(it) => {
+                    format!("{:?}\n", (it.thread.tid, it.cpu, it.time, it.depth, it.branch))
+                }
+                Sample::Happening(it) => format!("{:?}\n", (it.thread.tid, it.cpu, it.time, it.event)),
+                _ => String::new(),
+            };
+            Ok::<_, Error>(())
+        });
+        summary.unwrap();
+        text
+    };
+    for (name, simulation, _folder) in simulations(with_extensions(3)) {
+        println!("{name}");
+        let whole = samples(&simulation, 1 << 30, 1);
+        assert_same_lines(&samples(&simulation, 1, 3), &whole);
+        assert_same_lines(&samples(&simulation, 5000, 2), &whole);
+    }
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn times_events_and_ipc_are_those_of_perf() {
+    for (name, simulation, _folder) in simulations(with_extensions(4)) {
+        println!("{name}");
+        for options in ["--itrace=bew --ns -F +flags,+addr", "--itrace=p --ns", "--itrace=cr -F +ipc"] {
+            let [ours, perf] = [ours(), peers::perf()].map(|program| script(program, &simulation, options));
+            assert_same_lines(&ours, &perf);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs libipt-dev, QEMU and g++"]
+fn libipt_finds_the_same_instructions() {
+    let tools = tempfile::tempdir().unwrap();
+    let compare = |simulation: &Simulation| {
+        let libipt = Libipt::of_capture(&simulation.folder, tools.path()).unwrap();
+        let found: Vec<_> = script(ours(), simulation, "--itrace=i1i -F ip").lines().map(squeeze).collect();
+        assert_same_lines(&found.join("\n"), &peers::stdout(&mut libipt.list()));
+        assert_eq!(peers::stdout(&mut libipt.count()).trim(), found.len().to_string());
+    };
+    for (name, simulation, _folder) in (5..=7).map(with_extensions).flat_map(simulations) {
+        let mode = &simulation.mode;
+        if !(mode.per_cpu || mode.kernel || mode.is_lossy()) {
+            println!("{name}");
+            compare(&simulation);
+        }
+    }
+    for name in ["exceptions", "retpolines", "signals"] {
+        let folder = tempfile::tempdir().unwrap();
+        let execution = Workload::new(name, Arch::X86_64).run(folder.path()).unwrap();
+        compare(&execution.record(&Mode::new("--interrupts 5000"), &folder.path().join("capture")).unwrap());
+    }
+}
