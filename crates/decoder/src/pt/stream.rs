@@ -119,7 +119,7 @@ impl Stream<'_, '_> {
             Packet::Tnt(Tnt(outcomes)) => self.outcomes = outcomes,
             Packet::Tip(_) if self.defers_targets && self.follower.node().is_none() => {}
             Packet::Tip(address) => self.follower.target(address, false),
-            Packet::TipPge(address) => self.follower.begin(address),
+            Packet::TipPge(address) => self.follower.enable(address),
             Packet::TipPgd(address) => self.follower.end(address),
             Packet::Fup(Some(address)) => self.flow_update(address),
             Packet::Psb => self.sync(),

@@ -33,6 +33,12 @@ impl Follower<'_> {
         self.show(ticks);
     }
 
+    /// Follows execution from where tracing is turned on, which is never between a switch record and its switch.
+    pub fn enable(&mut self, address: Option<u64>) {
+        self.begin(address);
+        self.is_switched_in = address.is_some();
+    }
+
     /// Settles who runs at `address`, which the trace gave.
     pub(super) fn update_scope(&mut self, address: u64) {
         let context = Context { guest: self.in_guest, ..Context::default() };
