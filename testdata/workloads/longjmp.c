@@ -1,4 +1,5 @@
-/* longjmp out of nested and recursive calls, out of a libc callback, and to an inner setjmp. */
+/* longjmp out of nested and recursive calls, out of a libc callback, to an inner setjmp,
+ * from a function's cold part, and by the compiler's own builtin. */
 #include <setjmp.h>
 #include <stdlib.h>
 
@@ -7,6 +8,8 @@
 static jmp_buf outer, inner;
 
 KEEP static void work(void) { sink++; }
+
+KEEP static void rest(void) { sink = 1; }
 
 KEEP static void dive(int levels, jmp_buf target) {
     if (levels == 0) longjmp(target, 1);
@@ -26,6 +29,25 @@ KEEP static void nest(int levels) {
     work();
 }
 
+KEEP __attribute__((cold, noreturn)) static void give_up(void) { longjmp(inner, 1); }
+
+KEEP static void attempt(void) {
+    if (!setjmp(inner) && sink >= 0) give_up();
+    rest();
+}
+
+KEEP static void bail_out(void **target, int levels) {
+    if (levels == 0) __builtin_longjmp(target, 1);
+    if (levels > 0) bail_out(target, levels - 1);
+    rest();
+}
+
+KEEP static void try_builtin(void) {
+    void *target[5];
+    if (!__builtin_setjmp(target)) bail_out(target, 2);
+    rest();
+}
+
 int main(void) {
     for (volatile int round = 0; round < ROUNDS; round++) {
         int values[4] = {0};
@@ -33,6 +55,8 @@ int main(void) {
         if (!setjmp(outer)) longjmp(outer, 1);
         if (!setjmp(outer)) qsort(values, 4, sizeof *values, compare);
         nest(4);
+        attempt();
+        try_builtin();
         landmark();
     }
 }

@@ -33,6 +33,9 @@ struct Arguments {
     /// Strips the workload.
     #[arg(long, requires = "workload")]
     stripped: bool,
+    /// Links the workload statically.
+    #[arg(long = "static", requires = "workload")]
+    is_static: bool,
     /// Traces a random program, which --seed decides.
     #[arg(long, group = "source")]
     random: bool,
@@ -68,9 +71,9 @@ fn workload_name(name: &str) -> Result<&'static str, String> {
 impl Arguments {
     /// A workload is built in `scratch`.
     fn execution(&self, scratch: &Path) -> io::Result<Execution> {
-        let Self { arch, threads, blocks, stripped, .. } = *self;
+        let Self { arch, threads, blocks, stripped, is_static, .. } = *self;
         if let Some(name) = self.workload {
-            return Workload { name, arch, optimised: !self.unoptimised, stripped }.run(scratch);
+            return Workload { name, arch, optimised: !self.unoptimised, stripped, is_static }.run(scratch);
         }
         if self.random {
             return Ok(

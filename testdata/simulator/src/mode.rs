@@ -31,12 +31,18 @@ pub struct Mode {
     /// Patches a jump into the kernel's system call path after a few calls.
     #[arg(long, requires = "kernel")]
     pub text_poke: bool,
+    /// Sets an address filter, so that only the code in /opt/app is traced.
+    #[arg(long, conflicts_with = "kernel")]
+    pub filter: bool,
     /// Turns timestamps on in a per-thread trace.
     #[arg(long)]
     pub timestamps: bool,
     /// Turns cycle counts on.
     #[arg(long)]
     pub cycle_counts: bool,
+    /// Makes a block wait for memory now and then, so that time does not follow instructions.
+    #[arg(long)]
+    pub stalls: bool,
     /// The mean number of cycles between timer interrupts, which also preempt and migrate threads.
     #[arg(long, value_name = "CYCLES", value_parser = clap::value_parser!(u64).range(1000..1 << 40))]
     pub interrupts: Option<u64>,
@@ -89,6 +95,12 @@ pub struct Mode {
     /// Arm: the metadata does not say that timestamps come from the kernel's counter.
     #[arg(long)]
     pub unknown_clock: bool,
+    /// Arm: the kernel's code is reported at EL1, which makes it a guest's.
+    #[arg(long, requires = "vmid", requires = "kernel")]
+    pub guest: bool,
+    /// Arm: timestamps come only where the trace starts or is synchronised, before any atom.
+    #[arg(long)]
+    pub sparse_timestamps: bool,
     /// Arm: turns the return stack on.
     #[arg(long)]
     pub return_stack: bool,
@@ -133,7 +145,7 @@ pub enum TraceIds {
 const COMMON: &[(&str, &str)] = &[
     ("per-thread", ""),
     ("interrupts", "--interrupts 3000 --buffer 4096 --sync-period 256"),
-    ("per-thread-timed", "--timestamps --cycle-counts --cpus 2 --interrupts 20000"),
+    ("per-thread-timed", "--timestamps --cycle-counts --stalls --cpus 2 --interrupts 20000"),
     ("per-cpu", "--per-cpu --cpus 4 --interrupts 10000 --buffer 16384"),
     ("kernel", "--kernel --interrupts 3000 --buffer 16384"),
     ("kernel-per-cpu", "--kernel --kaslr --per-cpu --cpus 3 --interrupts 5000 --buffer 32768"),
@@ -152,6 +164,7 @@ const ARM: &[(&str, &str)] = &[
     ("branch-broadcast", "--branch-broadcast --interrupts 5000"),
     ("speculation", "--speculation --interrupts 5000"),
     ("counted-speculation", "--speculation --cycle-counts --timestamps --interrupts 5000"),
+    ("sparse-timestamps", "--timestamps --sparse-timestamps --interrupts 20000"),
     ("wrapped", "--ring 2048 --buffer 4096 --sync-period 256"),
     ("vmid", "--per-cpu --cpus 2 --vmid --trace-ids global --interrupts 20000 --cycle-counts"),
     (
@@ -177,7 +190,7 @@ impl Mode {
         Self::try_parse_from(options.split_whitespace()).unwrap_or_else(|error| panic!("{options}: {error}"))
     }
 
-    /// Named modes that together use every option of an architecture.
+    /// Named modes that together use every option of an architecture, except `--filter` and `--guest`.
     pub fn all(arch: Arch) -> impl Iterator<Item = (&'static str, Self)> {
         let own = if arch == Arch::Aarch64 { ARM } else { PT };
         COMMON.iter().chain(own).map(|&(name, options)| (name, Self::new(options)))

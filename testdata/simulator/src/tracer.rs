@@ -83,6 +83,13 @@ impl Tracer {
         Some(self.segment)
     }
 
+    /// Traces a block that leads to code which is filtered out.
+    pub fn leave(&mut self, step: &Step, place: Place, start: u64, end: u64) {
+        self.prepare(place, start);
+        self.encoder.leave(step, Place::new(step.next, place.tid), end);
+        self.state = State::Silent;
+    }
+
     /// Traces an exception that will return to `place`, and returns its segment.
     pub fn exception(&mut self, exception: Exception, place: Place, handler: u64, now: u64) -> Segment {
         if let State::Overflowed(_) = self.state {

@@ -24,27 +24,32 @@ pub struct Workload {
     pub optimised: bool,
     /// Whether it has no symbol table.
     pub stripped: bool,
+    /// Whether it is linked statically, so that stripping also takes the names of libc's functions.
+    pub is_static: bool,
 }
 
 impl Workload {
     /// Each source says what it covers. `retpolines` is `calls` with retpolines and return thunks, for x86 only.
-    pub const NAMES: [&str; 11] = [
+    pub const NAMES: [&str; 14] = [
         "calls",
         "longjmp",
         "exceptions",
         "panics",
         "signals",
+        "restarts",
         "fibers",
+        "coroutines",
         "jit",
         "mutex",
         "processes",
+        "exec",
         "dlopen",
         "retpolines",
     ];
 
     /// The workload with `-O2` and its symbols.
     pub fn new(name: &'static str, arch: Arch) -> Self {
-        Self { name, arch, optimised: true, stripped: false }
+        Self { name, arch, optimised: true, stripped: false, is_static: false }
     }
 
     /// Every workload of an architecture, with `-O2` and its symbols.
@@ -81,6 +86,9 @@ impl Workload {
                 build("", "-mindirect-branch=thunk -mfunction-return=thunk -fcf-protection=none")?
             }
             "processes" => build("", "").and(build("-variant", "-DVARIANT"))?,
+            "exec" => {
+                build("", "").and(build("-variant", "-DVARIANT -no-pie -Wl,-Ttext-segment=0x20000000"))?
+            }
             "dlopen" => {
                 build("", "")?;
                 // QEMU never hands out an address twice, unless the library asks for it.
@@ -124,7 +132,10 @@ impl Workload {
             };
             command = Command::new(tool(compiler));
             command.args([&source, &format!("-O{level}"), "-fomit-frame-pointer", "-Wl,-z,lazy"]);
-            command.args(self.stripped.then_some("-s"));
+            command.args(self.stripped.then_some("-s")).args(self.is_static.then_some("-static"));
+            // As most distributions do. It turns `longjmp` into `__longjmp_chk`.
+            let is_fortified = self.optimised && matches!(self.name, "longjmp" | "signals");
+            command.args(is_fortified.then_some("-D_FORTIFY_SOURCE=2"));
         }
         command.current_dir(peers::repository().join("testdata/workloads"));
         command
@@ -136,10 +147,11 @@ impl fmt::Display for Workload {
         let level = if self.optimised { "-O2" } else { "-O0" };
         write!(
             f,
-            "{} ({}, {level}{})",
+            "{} ({}, {level}{}{})",
             self.name,
             self.arch.name(),
-            if self.stripped { ", stripped" } else { "" }
+            if self.stripped { ", stripped" } else { "" },
+            if self.is_static { ", static" } else { "" }
         )
     }
 }

@@ -131,6 +131,14 @@ impl Etm {
         }
     }
 
+    /// Says where the trace goes on, after a sync point or a pause.
+    fn start(&mut self, place: Place, now: u64) {
+        self.place(place);
+        if self.mode.is_timed() && self.mode.sparse_timestamps {
+            self.timestamp(now);
+        }
+    }
+
     fn address(&mut self, address: u64) {
         let (changed, low) = (address ^ self.history[0], (address >> 2) as u8 & 0x7f);
         match self.history.iter().position(|&earlier| earlier == address) {
@@ -152,7 +160,7 @@ impl Etm {
 
     /// The payload of a context: non-secure AArch64, with the thread if that is traced and is news.
     fn context(&mut self, place: Place) {
-        let level = u8::from(place.kernel) << u8::from(self.mode.vmid);
+        let level = u8::from(place.kernel) << u8::from(self.mode.vmid && !self.mode.guest);
         if self.mode.has_thread_ids() && self.context.is_none_or(|known| known.tid != place.tid) {
             self.out.push(0x30 | level | if self.mode.vmid { 0x40 } else { 0x80 });
             self.out.extend(place.tid.0.to_le_bytes());
@@ -211,7 +219,7 @@ impl Etm {
             let elements = self.rng.u64(..=self.uncommitted);
             self.commit(elements);
         }
-        if self.mode.is_timed() && now >= self.timestamp_due {
+        if self.mode.is_timed() && !self.mode.sparse_timestamps && now >= self.timestamp_due {
             self.timestamp(now);
         }
     }
@@ -283,15 +291,15 @@ impl Encoder for Etm {
         }
         (self.history, self.context, self.timestamp, self.timestamp_due) = ([0; 3], None, None, 0);
         self.returns.clear();
-        running.into_iter().for_each(|place| self.place(place));
+        running.into_iter().for_each(|place| self.start(place, now));
         start
     }
 
-    fn enable(&mut self, place: Place, _: u64) {
+    fn enable(&mut self, place: Place, now: u64) {
         self.packet(&[0x04]);
         (self.context, self.counted_until, self.timestamp_due) = (None, None, 0);
         self.returns.clear();
-        self.place(place);
+        self.start(place, now);
     }
 
     fn disable(&mut self, _: u64, now: u64) {

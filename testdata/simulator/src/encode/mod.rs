@@ -48,6 +48,12 @@ pub(crate) trait Encoder {
     /// A block runs, and leads to `next`.
     fn execute(&mut self, step: &Step, next: Place, now: u64);
 
+    /// A block runs, and its indirect branch leads to `next` in code that is filtered out.
+    fn leave(&mut self, step: &Step, next: Place, now: u64) {
+        self.execute(step, next, now);
+        self.flush(now);
+    }
+
     /// An exception will return to `address`. Without a `handler` it turns tracing off.
     fn exception(&mut self, exception: Exception, address: u64, handler: Option<Place>, now: u64);
 

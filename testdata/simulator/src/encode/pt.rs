@@ -251,6 +251,12 @@ impl Encoder for Pt {
         }
     }
 
+    fn leave(&mut self, step: &Step, _: Place, now: u64) {
+        self.advance(now);
+        self.ip_packet(TIP_PGD, step.next, now);
+        self.returns.clear();
+    }
+
     fn exception(&mut self, exception: Exception, address: u64, handler: Option<Place>, now: u64) {
         self.advance(now);
         self.packet(&[], now);

@@ -7,12 +7,13 @@ use capture::{Change, TextPoke};
 use super::{Core, Machine};
 use crate::clock;
 use crate::encode::Place;
-use crate::execution::{Event, Exception, Exit, Step};
+use crate::execution::{Arch, Event, Exception, Exit, StackState, Step};
 use crate::program::kernel::{Patch, Question};
 use crate::tracer::Segment;
 use crate::truth::{Branch, Kind, Witnessed};
 
 const EXCEPTION_CYCLES: u64 = 100;
+const STALL_CYCLES: u64 = 600;
 const SYSCALLS_BEFORE_PATCH: u64 = 5;
 /// No CPU runs this close to a patch, so that coarse timestamps can tell which text it saw.
 const PATCH_MARGIN: u64 = 4000;
@@ -78,6 +79,10 @@ impl Machine<'_> {
         let leaves = step.next == 0;
         if leaves {
             (step.next, task.kernel) = (task.pc, None);
+            if std::mem::take(&mut task.is_replaced) {
+                task.thread.stack = StackState::default();
+                self.witness.iter_mut().for_each(|witness| witness.exec(task.thread.tid));
+            }
         }
         self.execute(c, &step);
         if leaves {
@@ -90,7 +95,7 @@ impl Machine<'_> {
         for (interrupted, handler) in std::mem::take(&mut self.cores[c].task.signals) {
             self.cores[c].task.thread.stack.depth += 1;
             if self.is_on(c) {
-                self.witness(c, Kind::Signal, interrupted, handler, Some(0), None);
+                self.witness(c, Kind::Signal, interrupted, handler, Some(0), self.cores[c].task.entry);
             }
         }
     }
@@ -143,6 +148,7 @@ impl Machine<'_> {
         *just_branched = false;
         if is_on {
             let segment = tracer.exception(exception, Place::new(address, task.thread.tid), handler, *clock);
+            task.entry = (self.arch == Arch::X86_64 && !self.mode.kernel).then_some(segment);
             let (kind, from) = match exception {
                 Exception::Syscall => (Kind::Syscall, address - self.arch.syscall_size()),
                 Exception::Interrupt | Exception::Fault => (Kind::Interrupt, address),
@@ -159,10 +165,17 @@ impl Machine<'_> {
         let Core { task, tracer, clock, just_branched, .. } = &mut self.cores[c];
         let (block, start) = (&step.block, *clock);
         *clock += u64::from(block.instructions) + self.rng.u64(..) % 4;
+        if self.mode.stalls && self.rng.u8(..100) == 0 {
+            *clock += STALL_CYCLES;
+        }
         *just_branched = false;
         let place = Place::new(block.start, task.thread.tid);
-        if place.kernel && !self.mode.kernel {
+        let is_excluded = |address| self.mode.filter && !self.included.iter().any(|it| it.contains(&address));
+        if place.kernel && !self.mode.kernel || is_excluded(block.start) {
             return;
+        }
+        if is_on && is_excluded(step.next) {
+            return tracer.leave(step, place, start, *clock);
         }
         let segment = if is_on { tracer.execute(step, place, start, *clock) } else { None };
         let Some(witness) = &mut self.witness else { return };

@@ -3,12 +3,13 @@
 use std::io;
 use std::mem;
 
+use capture::perf::AuxFlags;
 use capture::{Change, Comm, Origin, Switch};
 
 use super::task::Task;
 use super::{Activity, Machine};
 use crate::encode::Place;
-use crate::execution::{Event, StackState};
+use crate::execution::Event;
 use crate::program::kernel::Hook;
 
 /// The least time between a thread leaving one CPU and running on another.
@@ -70,15 +71,15 @@ impl Machine<'_> {
                 Event::Trap(_) => {}
                 Event::Signal { interrupted, handler } => task.signals.push((interrupted, handler)),
                 Event::Exec(name) => {
-                    task.thread.stack = StackState::default();
+                    task.is_replaced = true;
                     self.imageless.retain(|(owner, _)| *owner != pid);
-                    self.witness.iter_mut().for_each(|witness| witness.exec(tid));
                     self.output.change(now, Change::Comm(Comm { origin, pid, tid, name, exec: true }))?;
                 }
                 Event::Map(map) => {
                     let new = map.addresses.clone();
                     self.imageless
                         .retain(|(owner, old)| *owner != pid || old.end <= new.start || new.end <= old.start);
+                    self.included.extend(map.path.starts_with("/opt/app/").then(|| new.clone()));
                     self.imageless.extend(map.contents.is_none().then_some((pid, new)));
                     self.output.map(now, origin, *map)?;
                 }
@@ -165,7 +166,13 @@ impl Machine<'_> {
         let (now, origin) = (self.cores[c].clock, self.cores[owner].origin());
         let area = if self.mode.per_cpu { owner } else { sink } as u32;
         self.sinks[sink].read(|contents| {
-            self.witness.iter_mut().for_each(|witness| witness.lost.extend(&contents.lost));
+            if let Some(witness) = &mut self.witness {
+                witness.lost.extend(&contents.lost);
+                // The kernel stops an event whose buffer was truncated, so a reader must assume a loss after it too.
+                let is_truncated = contents.aux.flags.contains(AuxFlags::TRUNCATED);
+                let stopped = self.cores.iter().filter(|core| is_truncated && core.sink == Some(sink));
+                stopped.for_each(|core| witness.loss(core.task.thread.tid));
+            }
             self.output.trace(now, origin, area, &contents)
         })
     }

@@ -72,6 +72,8 @@ struct Machine<'a> {
     witness: Option<Witness>,
     /// The executable mappings that have no file.
     imageless: Vec<(Pid, Range<u64>)>,
+    /// The code that an address filter lets through.
+    included: Vec<Range<u64>>,
     /// How many more blocks of user code run before tracing starts.
     blocks_to_skip: u64,
     syscalls: u64,
@@ -130,6 +132,7 @@ impl<'a> Machine<'a> {
             kernel,
             witness: (!mode.no_truth).then(Witness::default),
             imageless: Vec::new(),
+            included: Vec::new(),
             blocks_to_skip: mode.skip,
             syscalls: 0,
             is_patched: false,

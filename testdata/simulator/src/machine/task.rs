@@ -7,6 +7,7 @@ use capture::{Pid, Tid};
 use crate::execution::{Event, StackState, Thread};
 use crate::program::Walker;
 use crate::program::kernel::Kernel;
+use crate::tracer::Segment;
 
 pub(super) struct Task {
     pub thread: Thread,
@@ -20,8 +21,12 @@ pub(super) struct Task {
     /// Whether its business in the kernel is done.
     pub served: bool,
     pub exiting: bool,
+    /// Whether it leaves the kernel for a new program.
+    pub is_replaced: bool,
     /// The interrupted address and the handler of each signal that it gets on leaving the kernel.
     pub signals: Vec<(u64, u64)>,
+    /// The trace that shows where it entered the kernel, if that shows without any branch before it.
+    pub entry: Option<Segment>,
     /// The earliest time at which it may run again.
     pub ready_at: u64,
     /// Its own sink, in a per-thread recording.
@@ -38,7 +43,9 @@ impl Task {
             in_futex: false,
             served: false,
             exiting: false,
+            is_replaced: false,
             signals: Vec::new(),
+            entry: None,
             ready_at: now,
             sink: None,
         }
