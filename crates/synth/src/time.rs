@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use capture::{Capture, Clock, TimeConv};
-use decoder::{At, Batch, Event};
+use decoder::{At, Batch, Event, Notice};
 
 use crate::catalog::Weights;
 
@@ -98,22 +98,19 @@ pub(crate) fn interpolated(batch: &Batch, weights: &Weights, start: u64) -> Vec<
         return vec![start; count];
     }
     let mut spreader = Spreader { batch, weights, times: vec![0; count] };
-    let mut pauses = batch
-        .events
-        .iter()
-        .filter(|at| matches!(at.value.event, Event::Gap(_)))
-        .map(|at| at.position)
-        .peekable();
+    let mut pauses = batch.events.iter().filter(|at| matches!(at.value.event, Event::Gap(_))).peekable();
     let mut cycles = batch.cycles.as_slice();
     let mut last: Option<At<u64>> = None;
     for stamp in &batch.stamps {
+        // A timestamp that comes straight after a pause dates the restart, not the branch before it.
+        let precedes = |at: &&At<Notice>| (at.position, at.value.time) < (stamp.position, Some(stamp.value));
+        let pause = std::iter::from_fn(|| pauses.next_if(precedes)).last().map(|at| at.position.min(count));
         let stamp = At {
             position: stamp.position.min(count),
             value: stamp.value.max(last.map_or(0, |last| last.value)),
         };
         let from = last.map_or(0, |last| last.position);
-        let pause =
-            std::iter::from_fn(|| pauses.next_if(|&at| at < stamp.position)).filter(|&at| at >= from).last();
+        let pause = pause.filter(|&at| at >= from);
         let counted =
             cycles.split_off(..cycles.iter().take_while(|at| at.position <= stamp.position).count());
         match (last, pause) {
