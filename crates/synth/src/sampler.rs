@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use capture::{Cpu, SourceId};
 use decoder::{Branch, Isa, Kind};
 use image::Thread;
+use rustc_hash::FxHashMap;
 
-use crate::stack::ThreadStack;
+use crate::stack::{Owner, ThreadStack};
 use crate::{Place, Session, Span};
 
 /// How often to sample an instruction.
@@ -59,20 +60,20 @@ struct Progress {
     instructions: u64,
     /// When the next sample is due, if the period is a time.
     due: u64,
-    /// Whose branches those in `latest` are.
-    thread: Option<Thread>,
-    latest: VecDeque<(Place, Place)>,
 }
 
 pub(crate) struct Sampler<'a> {
     session: &'a Session,
     sampling: Sampling,
     sources: Vec<Progress>,
+    /// The latest branches of each thread, newest first.
+    histories: FxHashMap<Owner, VecDeque<(Place, Place)>>,
 }
 
 impl<'a> Sampler<'a> {
     pub fn new(session: &'a Session, sampling: Sampling) -> Self {
-        Self { session, sampling, sources: vec![Progress::default(); session.capture().sources.len()] }
+        let sources = vec![Progress::default(); session.capture().sources.len()];
+        Self { session, sampling, sources, histories: FxHashMap::default() }
     }
 
     /// Takes in the branch at `position` of `span`, before `stack` does, and gives `emit` the samples within its run.
@@ -86,9 +87,7 @@ impl<'a> Sampler<'a> {
         let (session, sampling) = (self.session, self.sampling);
         let run = &session.branches()[span.branches()[position]];
         let progress = &mut self.sources[span.source().0 as usize];
-        if progress.thread.replace(span.thread) != Some(span.thread) {
-            progress.latest.clear();
-        }
+        let latest = self.histories.entry(Owner::of(span.thread, span.source())).or_default();
         let time = span.time(position);
         let mut sample = |address, period, latest: &VecDeque<_>| {
             let place = Place { address, region: run.region };
@@ -112,11 +111,11 @@ impl<'a> Sampler<'a> {
                 let period = period.max(1);
                 let sampled =
                     addresses(run, session).skip((period - before - 1) as usize).step_by(period as usize);
-                sampled.for_each(|address| sample(address, period, &progress.latest));
+                sampled.for_each(|address| sample(address, period, latest));
                 progress.instructions %= period;
             }
             Period::Nanoseconds(period) if run.instructions > 0 && time >= Some(progress.due) => {
-                sample(run.from, std::mem::take(&mut progress.instructions), &progress.latest);
+                sample(run.from, std::mem::take(&mut progress.instructions), latest);
                 progress.due = time.map_or(0, |time| (time / period.max(1) + 1).saturating_mul(period));
             }
             _ => {}
@@ -125,13 +124,13 @@ impl<'a> Sampler<'a> {
         // On Arm a branch stack is an unbroken stretch, so the branches before a gap get a sample of their own.
         let breaks = span.piece.is_interpolated;
         if sampling.branch_stack > 0 && breaks && run.ends_trace() {
-            sample(run.from, std::mem::take(&mut progress.instructions), &progress.latest);
-            progress.latest.clear();
+            sample(run.from, std::mem::take(&mut progress.instructions), latest);
+            latest.clear();
         } else if breaks && matches!(run.kind, Kind::Begin | Kind::Glimpse) {
-            progress.latest.clear();
+            latest.clear();
         } else if sampling.branch_stack > 0 && (run.kind != Kind::Fallthrough || run.ends_trace()) {
-            progress.latest.truncate(sampling.branch_stack - 1);
-            progress.latest.push_front((Place::source(run), Place::shown_target(run)));
+            latest.truncate(sampling.branch_stack - 1);
+            latest.push_front((Place::source(run), Place::shown_target(run)));
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::merge::{Happening, Merged, Merger};
 use crate::piece::Piece;
 use crate::pipeline::{Gate, Pass, Ticket};
 use crate::sampler::Sampler;
-use crate::stack::{Roles, Stacks, ThreadStack};
+use crate::stack::{Role, Roles, Stacks, ThreadStack};
 use crate::{
     Error, InstructionSample, OrdinarySample, Period, Result, Sampling, Session, Span, Summary, Timing,
 };
@@ -209,12 +209,13 @@ impl<'a> Sequencer<'a> {
 /// Applies a branch to `stack`, and returns the depth to show for it.
 #[inline]
 fn turn(stack: &mut ThreadStack<()>, id: BranchId, roles: &mut Roles, session: &Session) -> u32 {
-    stack.apply(roles.get(id, session), id, session, &mut ());
+    let role = roles.get(id, session);
+    stack.apply(role, id, session, &mut ());
     let returns = match id.class() {
         Class::Other => {
             matches!(session.branches()[id].kind, Kind::Return | Kind::SystemReturn | Kind::ExceptionReturn)
         }
         class => class == Class::Return,
     };
-    stack.depth() as u32 + u32::from(returns)
+    stack.depth() as u32 + u32::from(returns | matches!(role, Role::Thunk))
 }

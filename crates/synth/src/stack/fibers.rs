@@ -1,98 +1,203 @@
 //! The stacks that a thread has switched away from.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::frames::{Frame, Frames};
+use super::frames::Frames;
 use super::watcher::Watcher;
-use crate::Place;
 
 /// The most stacks that one thread keeps parked. The oldest is given up first.
 pub const FIBER_LIMIT: usize = 1 << 14;
 /// How many returns after a switch can still show that another fiber was resumed.
-const DOUBT: usize = 16;
+const DOUBT: usize = 32;
+/// How many stacks are examined for one switch.
+const CANDIDATES: usize = 64;
 
-struct Parked<T> {
-    resumes_at: u64,
-    frames: Frames<T>,
+/// Where a stack waits, and the number of the switch that parked it.
+pub(super) type Key = (u64, u64);
+
+/// What is known of a fiber's habits.
+#[derive(Clone, Copy, Default)]
+struct Habits {
+    /// Whether it last switched to the fiber that had resumed it, as a coroutine does and a scheduler does not.
+    yields_back: bool,
+    /// Whether its entry function has returned, so that it will not be resumed.
+    has_ended: bool,
+    /// Whether it was seen to start.
+    is_spawned: bool,
 }
 
-/// Which stack a switch resumed is a guess when several wait at the same address.
-struct Guess {
-    resumed_at: u64,
+struct Parked<T> {
+    frames: Frames<T>,
+    habits: Habits,
+}
+
+/// The latest switch. Which stack it resumed is a guess when several wait at the same address.
+#[derive(Default)]
+struct Switch {
+    /// The stack that made it, and the one that had resumed that.
+    by: Option<Key>,
+    before: Option<Key>,
+    resumed: Key,
     depth: usize,
-    /// Where the stack's innermost frames returned to at the time, innermost first.
-    backs: Vec<Place>,
+    /// Where the resumed stack's innermost frames returned to at the time, innermost first.
+    backs: Vec<u64>,
 }
 
 pub(super) struct Fibers<T> {
-    /// Longest parked first.
-    parked: VecDeque<Parked<T>>,
-    guess: Option<Guess>,
+    parked: BTreeMap<Key, Parked<T>>,
+    /// Where each parked stack waits, by the switch that parked it.
+    ages: BTreeMap<u64, u64>,
+    switches: u64,
+    running: Habits,
+    latest: Switch,
 }
 
 impl<T> Default for Fibers<T> {
     fn default() -> Self {
-        Self { parked: VecDeque::new(), guess: None }
+        let (parked, ages, running, latest) = Default::default();
+        Self { parked, ages, switches: 0, running, latest }
     }
 }
 
 impl<T> Fibers<T> {
-    /// Sets `frames` aside, leaving it empty.
-    pub fn park(&mut self, frames: &mut Frames<T>, resumes_at: u64, watcher: &mut impl Watcher<Data = T>) {
-        if self.parked.len() >= FIBER_LIMIT
-            && let Some(mut oldest) = self.parked.pop_front()
-        {
-            oldest.frames.clear(watcher);
-        }
-        self.guess = None;
-        self.parked.push_back(Parked { resumes_at, frames: std::mem::take(frames) });
+    pub fn waits_at(&self, address: u64) -> bool {
+        self.waiting_at(address).next().is_some()
     }
 
-    /// Swaps `frames`, which stopped at `left_at`, for a stack that waits at `target`, if there is one.
+    /// Where the stacks wait that are likeliest to hold a frame of `function`.
+    pub fn likely_waits(&self, function: Option<Range<u64>>) -> [Option<u64>; 2] {
+        let inside = function.and_then(|function| {
+            let (key, _) = self.parked.range((function.start.saturating_add(1), 0)..).next()?;
+            (key.0 <= function.end).then_some(key.0)
+        });
+        [inside, self.latest.by.map(|key| key.0)]
+    }
+
+    /// Guesses which stack is resumed, of those that wait at `address` and are `plausible`.
     ///
-    /// Schedulers tend to take turns, so the one that has waited longest is chosen.
+    /// A coroutine goes back to its resumer. Schedulers take turns, so theirs is the one that has waited longest.
+    pub fn choose(&self, address: u64, plausible: impl Fn(&Frames<T>) -> bool) -> Option<Key> {
+        let resumer = self.latest.by.filter(|key| key.0 == address && self.running.yields_back);
+        let resumer = resumer.and_then(|key| self.parked.get_key_value(&key));
+        let mut candidates = resumer.into_iter().chain(self.waiting_at(address)).take(CANDIDATES);
+        candidates.find(|(_, parked)| plausible(&parked.frames)).map(|(&key, _)| key)
+    }
+
+    /// Notes that the running stack is in its fiber's entry function.
+    pub fn spawn(&mut self) {
+        self.running.is_spawned = true;
+    }
+
+    /// Notes that the running stack has returned from its outermost frame.
+    pub fn outlive(&mut self) {
+        self.running.has_ended = self.running.is_spawned;
+    }
+
+    /// Parks `frames`, which stopped at `left_at`, for the `chosen` stack or else an empty one.
     pub fn switch(
         &mut self,
         frames: &mut Frames<T>,
         left_at: u64,
-        target: u64,
+        chosen: Option<Key>,
         watcher: &mut impl Watcher<Data = T>,
-    ) -> bool {
-        let found = self.parked.iter().position(|parked| parked.resumes_at == target);
-        let Some(resumed) = found.and_then(|index| self.parked.remove(index)) else { return false };
-        self.park(frames, left_at, watcher);
-        *frames = resumed.frames;
-        let backs = frames.0.iter().skip(1).rev().take(DOUBT).map(|frame| frame.back).collect();
-        self.guess = Some(Guess { resumed_at: target, depth: frames.depth(), backs });
-        true
+    ) {
+        let new = Habits { yields_back: true, ..Habits::default() };
+        let next = chosen.and_then(|key| self.remove(key));
+        let mut left = self.swap(frames, next.unwrap_or(Parked { frames: Frames::default(), habits: new }));
+
+        self.switches += 1;
+        let by = (left_at, self.switches);
+        let before = std::mem::replace(&mut self.latest.by, Some(by));
+        (self.latest.before, self.latest.resumed) = (before, chosen.unwrap_or_default());
+        self.latest.backs.clear();
+        self.remember(frames);
+        if left.habits.has_ended || left_at == 0 {
+            return left.frames.clear(watcher);
+        }
+        if self.parked.len() >= FIBER_LIMIT
+            && let Some((&age, &address)) = self.ages.first_key_value()
+            && let Some(mut oldest) = self.remove((address, age))
+        {
+            oldest.frames.clear(watcher);
+        }
+        left.habits.yields_back = chosen.is_some() && chosen == before;
+        self.insert(by, left);
     }
 
     /// After a return to `target` that `frames` cannot explain: if another parked stack explains it
     /// and every return since the last switch, makes that the current one.
     pub fn reconsider(&mut self, frames: &mut Frames<T>, target: u64) -> bool {
-        let Some(guess) = &self.guess else { return false };
-        let Some(backs) = guess.depth.checked_sub(frames.depth()).and_then(|left| guess.backs.get(..left))
+        let Switch { by, before, resumed, depth, .. } = self.latest;
+        let Some(returned) = depth.checked_sub(frames.depth()).filter(|&it| it <= self.latest.backs.len())
         else {
             return false;
         };
-        let explains = |parked: &&mut Parked<T>| {
-            let returns = backs.iter().map(|back| back.address).chain([target]);
-            let waits = parked.frames.0.iter().skip(1).rev().map(|frame: &Frame<T>| frame.back.address);
-            parked.resumes_at == guess.resumed_at && waits.take(backs.len() + 1).eq(returns)
+        let returns = || self.latest.backs[..returned].iter().copied().chain([target]);
+        let explains = |&(&key, parked): &(&Key, &Parked<T>)| {
+            Some(key) != by && parked.frames.backs().take(returned + 1).eq(returns())
         };
-        let Some(other) = self.parked.iter_mut().find(explains) else { return false };
+        let Some((&key, _)) = self.waiting_at(resumed.0).find(explains) else { return false };
+        let Some(mut right) = self.remove(key) else { return false };
         // The frames that were popped from the wrong stack are made up for with their twins.
-        frames.0.extend(other.frames.0.drain(other.frames.0.len() - backs.len()..));
-        std::mem::swap(frames, &mut other.frames);
-        let (resumed_at, depth) = (guess.resumed_at, frames.depth() + backs.len());
-        let waits = frames.0.iter().skip(1).rev().map(|frame| frame.back);
-        let backs = backs.iter().copied().chain(waits).take(DOUBT).collect();
-        self.guess = Some(Guess { resumed_at, depth, backs });
+        frames.0.extend(right.frames.0.drain(right.frames.0.len() - returned..));
+        let wrong = self.swap(frames, right);
+        self.insert(resumed, wrong);
+        if let Some(left) = by.and_then(|by| self.parked.get_mut(&by)) {
+            left.habits.yields_back = Some(key) == before;
+        }
+        self.latest.resumed = key;
+        self.latest.backs.truncate(returned);
+        self.remember(frames);
         true
     }
 
     pub fn clear(&mut self, watcher: &mut impl Watcher<Data = T>) {
-        self.guess = None;
-        self.parked.drain(..).for_each(|mut parked| parked.frames.clear(watcher));
+        std::mem::take(self).parked.into_values().for_each(|mut parked| parked.frames.clear(watcher));
+    }
+
+    /// Longest parked first.
+    fn waiting_at(&self, address: u64) -> impl Iterator<Item = (&Key, &Parked<T>)> {
+        self.parked.range((address, 0)..=(address, u64::MAX))
+    }
+
+    /// Adds the returns that `frames` has yet to make to those made since the latest switch.
+    fn remember(&mut self, frames: &Frames<T>) {
+        let Switch { depth, backs, .. } = &mut self.latest;
+        *depth = frames.depth() + backs.len();
+        backs.extend(frames.backs().take(DOUBT.saturating_sub(backs.len())));
+    }
+
+    fn swap(&mut self, frames: &mut Frames<T>, next: Parked<T>) -> Parked<T> {
+        let habits = std::mem::replace(&mut self.running, next.habits);
+        Parked { frames: std::mem::replace(frames, next.frames), habits }
+    }
+
+    fn insert(&mut self, key: Key, parked: Parked<T>) {
+        self.ages.insert(key.1, key.0);
+        self.parked.insert(key, parked);
+    }
+
+    fn remove(&mut self, key: Key) -> Option<Parked<T>> {
+        self.ages.remove(&key.1);
+        self.parked.remove(&key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Place;
+
+    #[test]
+    fn fibers_that_are_never_resumed_are_given_up_oldest_first() {
+        let (mut fibers, mut frames) = (Fibers::default(), Frames::default());
+        let count = 2 * FIBER_LIMIT as u64;
+        for address in 1..=count {
+            frames.start(Place::default(), &mut ());
+            fibers.switch(&mut frames, address, None, &mut ());
+        }
+        assert_eq!((fibers.parked.len(), fibers.ages.len()), (FIBER_LIMIT, FIBER_LIMIT));
+        assert!(!fibers.waits_at(count / 2) && fibers.waits_at(count / 2 + 1));
     }
 }

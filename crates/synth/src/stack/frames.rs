@@ -12,9 +12,20 @@ pub(super) struct Frame<T> {
     /// Where the frame returns to, if that is known. Its function is the frame below.
     pub back: Place,
     pub entry: Entry,
+    /// The low half of the address that it was entered at, which fits in what would be padding.
+    entered: u32,
     /// A one-word Bloom filter of the return addresses of the calls that the frame has made.
     calls: u64,
     pub data: T,
+}
+
+/// What it takes to believe that execution goes on in an outer frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Evidence {
+    /// The target is the return address or the landing pad of the call that the frame waits on.
+    Exact,
+    /// The innermost frame has surely ended, so the likeliest frame of the target's function will do.
+    Any,
 }
 
 fn call_bit(return_address: u64) -> u64 {
@@ -35,6 +46,16 @@ impl<T> Frames<T> {
         self.0.len().saturating_sub(1)
     }
 
+    /// How the innermost frame was entered, and where it returns to.
+    pub fn top(&self) -> (Entry, Place) {
+        self.0.last().map_or((Entry::Unseen, Place::default()), |top| (top.entry, top.back))
+    }
+
+    /// Where each frame above the outermost returns to, innermost first.
+    pub fn backs(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().skip(1).rev().map(|frame| frame.back.address)
+    }
+
     /// Whether `address` is where the innermost call returns to.
     #[inline]
     pub fn returns_to(&self, address: u64) -> bool {
@@ -46,6 +67,7 @@ impl<T> Frames<T> {
         self.0.push(Frame {
             back: Place::default(),
             entry: Entry::Unseen,
+            entered: place.address as u32,
             calls: 0,
             data: watcher.root(place),
         });
@@ -59,7 +81,7 @@ impl<T> Frames<T> {
         if let Some(parent) = self.0.last_mut() {
             parent.calls |= call_bit(back.address);
             let data = watcher.push(entry, place, &mut parent.data);
-            self.0.push(Frame { back, entry, calls: 0, data });
+            self.0.push(Frame { back, entry, entered: place.address as u32, calls: 0, data });
         }
     }
 
@@ -101,34 +123,50 @@ impl<T> Frames<T> {
         }
     }
 
-    /// The depth of the frame that execution goes on in at `target`, among the innermost `reach`.
-    ///
-    /// The evidence is tried from the strongest: the call that the frame waits on has `target` as
-    /// its landing pad or return address, or the frame made an earlier call that returned there,
-    /// as `setjmp` does. Failing those, if `surely_left`, any frame of the target's function will do.
-    pub fn find(&self, target: Place, reach: usize, surely_left: bool, system: &System) -> Option<usize> {
+    /// The depth of the frame that execution goes on in at `target`, among the innermost `reach` that wait.
+    pub fn find(&self, target: Place, evidence: Evidence, reach: usize, system: &System) -> Option<usize> {
         let function = target.function(system).unwrap_or(target.address..target.address.saturating_add(1));
-        // Each frame below the top, with where it waits. The call may be its function's last instruction.
-        let waiting = || {
-            self.0
-                .windows(2)
-                .enumerate()
-                .rev()
-                .take(reach)
-                .map(|(depth, pair)| (depth, &pair[0], pair[1].back))
+        let innermost = |holds: &dyn Fn(&Frame<T>, &Frame<T>) -> bool| {
+            let pairs = self.0.windows(2).enumerate().rev().take(reach);
+            pairs.filter(|(_, pair)| holds(&pair[0], &pair[1])).map(|(depth, _)| depth).next()
         };
-        let inside = |back: Place| function.start < back.address && back.address <= function.end;
-        let lands = |back: Place| {
+        // A call may be its function's last instruction, and an interrupt may come before the first.
+        let inside = |callee: &Frame<T>| {
+            function.contains(&callee.back.address.wrapping_sub((callee.entry == Entry::Call).into()))
+        };
+        let lands = |Frame { back, .. }: &Frame<T>| {
             back.region.and_then(|region| system.landing_pad(region, back.address)) == Some(target.address)
         };
         let exact =
-            waiting().find(|&(_, _, back)| back.address == target.address || inside(back) && lands(back));
-        let called = || {
-            waiting().find(|&(_, frame, back)| inside(back) && frame.calls & call_bit(target.address) != 0)
+            innermost(&|_, callee| callee.back.address == target.address || inside(callee) && lands(callee));
+        if evidence == Evidence::Exact {
+            return exact;
+        }
+        // `longjmp` goes to where an earlier call returned. The frame may wait in its function's cold
+        // part, which has bounds of its own, and can also hold the landing pads of the rest.
+        let called = |frame: &Frame<T>, callee: &Frame<T>| {
+            frame.calls & call_bit(target.address) != 0
+                && (inside(callee) || frame.entered == function.start as u32)
         };
-        // A function's cold part, which has bounds of its own, can hold the landing pads of the rest.
-        let far_pad = || waiting().find(|&(_, _, back)| surely_left && lands(back));
-        let any = || waiting().find(|&(_, _, back)| surely_left && inside(back));
-        exact.or_else(called).or_else(far_pad).or_else(any).map(|(depth, ..)| depth)
+        exact
+            .or_else(|| innermost(&called))
+            .or_else(|| innermost(&|_, callee| inside(callee)))
+            .or_else(|| innermost(&|_, callee| lands(callee)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stack_that_never_returns_stays_within_the_limit() {
+        let (mut frames, place) = (Frames::default(), Place { address: 0x1000, region: None });
+        let depths = (0..3 * DEPTH_LIMIT).map(|_| {
+            frames.push(Entry::Call, place, place, &mut ());
+            frames.depth()
+        });
+        assert_eq!(depths.max(), Some(DEPTH_LIMIT));
+        assert!(frames.0.capacity() * size_of::<Frame<()>>() <= 16 << 20);
     }
 }

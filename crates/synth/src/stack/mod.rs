@@ -1,7 +1,10 @@
 //! The thread stacks, which give depth, call chains and call/return pairs for every protocol.
 
+mod clues;
+mod escape;
 mod fibers;
 mod frames;
+mod pause;
 mod role;
 mod thread;
 mod watcher;
@@ -13,6 +16,7 @@ pub use frames::DEPTH_LIMIT;
 use image::Thread;
 pub(crate) use role::Role;
 use rustc_hash::FxHashMap;
+use thread::Doubt;
 pub(crate) use thread::ThreadStack;
 pub(crate) use watcher::Watcher;
 pub use watcher::{Entry, Exit};
@@ -39,29 +43,38 @@ struct Activity {
     is_lost: bool,
 }
 
+/// A stack, with how things stood when its thread last ran.
+struct Kept<T> {
+    stack: ThreadStack<T>,
+    life: u32,
+    losses: u64,
+}
+
 /// The stack of every thread.
 pub(crate) struct Stacks<'a, T> {
     session: &'a Session,
-    /// Each with the life of the thread that it belongs to, in the order that they first ran.
-    stacks: Vec<(u32, ThreadStack<T>)>,
+    /// In the order that their threads first ran.
+    stacks: Vec<Kept<T>>,
     owners: FxHashMap<Owner, usize>,
     sources: Vec<Activity>,
+    /// How often trace has been lost in which any thread can have run.
+    losses: u64,
 }
 
 impl<'a, T> Stacks<'a, T> {
     pub fn new(session: &'a Session) -> Self {
         let sources = vec![Activity::default(); session.capture().sources.len()];
-        Self { session, stacks: Vec::new(), owners: FxHashMap::default(), sources }
+        Self { session, stacks: Vec::new(), owners: FxHashMap::default(), sources, losses: 0 }
     }
 
     /// The stack that the branches of `span` are for.
     pub fn enter(&mut self, span: &Span, watcher: &mut impl Watcher<Data = T>) -> &mut ThreadStack<T> {
         let (thread, source) = (span.thread, span.source());
-        let index = self.find(thread, source, watcher);
-        let stack = &mut self.stacks[index].1;
+        let index = self.find(thread, source);
+        let stack = &mut self.stacks[index].stack;
         // Whoever is running when the trace comes back was running while it was lost.
         if std::mem::take(&mut self.sources[source.0 as usize].is_lost) {
-            stack.flush(watcher);
+            stack.clear(watcher);
         }
         // A thread can come onto a CPU in the middle of the trace, with no branch to say so.
         if stack.is_empty() {
@@ -72,12 +85,15 @@ impl<'a, T> Stacks<'a, T> {
     }
 
     pub fn take_in(&mut self, happening: &Happening, watcher: &mut impl Watcher<Data = T>) {
-        let index = self.find(happening.thread, happening.source, watcher);
-        let stack = &mut self.stacks[index].1;
+        let index = self.find(happening.thread, happening.source);
+        let stack = &mut self.stacks[index].stack;
         match happening.event {
             Event::Gap(gap) if gap.cause.is_loss() => {
-                stack.flush(watcher);
-                self.sources[happening.source.0 as usize].is_lost = true;
+                stack.clear(watcher);
+                if !self.session.capture().per_thread {
+                    self.sources[happening.source.0 as usize].is_lost = true;
+                    self.losses += 1;
+                }
             }
             Event::Gap(gap) => stack.pause(gap.cause, Place { address: gap.address, region: gap.region }),
             Event::Exception { return_address, .. } => stack.unseen_exception(return_address),
@@ -87,10 +103,10 @@ impl<'a, T> Stacks<'a, T> {
 
     /// Closes every frame.
     pub fn finish(&mut self, watcher: &mut impl Watcher<Data = T>) {
-        self.stacks.iter_mut().for_each(|(_, stack)| stack.clear(watcher));
+        self.stacks.iter_mut().for_each(|kept| kept.stack.clear(watcher));
     }
 
-    fn find(&mut self, thread: Thread, source: SourceId, watcher: &mut impl Watcher<Data = T>) -> usize {
+    fn find(&mut self, thread: Thread, source: SourceId) -> usize {
         let running = &mut self.sources[source.0 as usize].running;
         let before = match *running {
             Some((same, index)) if same == thread => return index,
@@ -99,15 +115,21 @@ impl<'a, T> Stacks<'a, T> {
         let index = *self.owners.entry(Owner::of(thread, source)).or_insert(self.stacks.len());
         if index == self.stacks.len() {
             let is_bare = self.session.capture().events.is_empty();
-            self.stacks.push((thread.life, ThreadStack::new(is_bare)));
+            self.stacks.push(Kept {
+                stack: ThreadStack::new(is_bare),
+                life: thread.life,
+                losses: self.losses,
+            });
         }
-        let (life, stack) = &mut self.stacks[index];
+        if let Some((_, left)) = before {
+            self.stacks[left].losses = self.losses;
+        }
+        let Kept { stack, life, losses } = &mut self.stacks[index];
+        if std::mem::replace(losses, self.losses) != self.losses {
+            stack.doubt = stack.doubt.max(Some(Doubt::Loss));
+        }
         if std::mem::replace(life, thread.life) != thread.life {
-            // A thread that calls exec has the kernel's frames still to return from.
-            stack.is_reborn = true;
-            if before.is_none_or(|(_, ran)| ran != index) {
-                stack.clear(watcher);
-            }
+            stack.doubt = Some(Doubt::Exec);
         }
         *running = Some((thread, index));
         index

@@ -3,19 +3,15 @@
 use decoder::{Branch, Flags, Kind};
 use image::System;
 
+use super::clues;
 use crate::Place;
-
-/// Functions that leave by switching to another stack.
-const SWITCHERS: [&str; 5] = ["swapcontext", "setcontext", "jump_fcontext", "ontop_fcontext", "gogo"];
-/// Functions that leave by unwinding the stack.
-const UNWINDERS: [&str; 3] = ["longjmp", "_Unwind_", "unw_resume"];
-/// Functions that stand in for one branch instruction.
-const THUNKS: [&str; 3] = ["__x86_indirect_", "__x86_return_thunk", "__llvm_retpoline_"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     /// It stays in its frame.
     None,
+    /// The call inside a speculation thunk, whose frame is gone by the next branch.
+    Thunk,
     Call {
         to: Place,
         back: Place,
@@ -24,10 +20,10 @@ pub(crate) enum Role {
     Return(u64),
     /// A jump to the entry of another function.
     Tail(Place),
-    /// An indirect jump into the middle of another function, or out of one that unwinds.
+    /// An indirect jump into the middle of another function.
     Leap,
-    /// A way out of a function that switches stacks.
-    Switch,
+    /// A way out of a routine that moves the stack pointer, as `longjmp` and `swapcontext` do.
+    Escape,
     /// An exception, a return from one, or an edge of the trace.
     Edge,
 }
@@ -38,34 +34,29 @@ impl Role {
         match branch.kind {
             _ if branch.ends_trace() => Self::Edge,
             Kind::Fallthrough | Kind::Glimpse | Kind::GuestEntry | Kind::GuestExit => Self::None,
-            Kind::Abort => Self::Leap,
+            Kind::Call if is_thunk => Self::Thunk,
             // A call to the next instruction only reads the program counter.
-            Kind::Call if is_thunk || branch.to == branch.end && !Place::target(branch).is_entry(system) => {
-                Self::None
-            }
+            Kind::Call if branch.to == branch.end && !Place::target(branch).is_entry(system) => Self::None,
             Kind::Call => Self::Call { to: Place::target(branch), back: Place::after(branch) },
-            Kind::Return if !is_thunk && is_in(&SWITCHERS, Place::source(branch), system) => Self::Switch,
+            Kind::Return if !is_thunk && clues::escapes(branch, system) => Self::Escape,
             Kind::Return if !is_thunk => Self::Return(branch.to),
-            Kind::Jump | Kind::Return => Self::of_jump(branch, system),
+            Kind::Jump | Kind::Return | Kind::Abort => Self::of_jump(branch, system),
             _ => Self::Edge,
         }
     }
 
     fn of_jump(branch: &Branch, system: &System) -> Self {
-        let (from, to) = (Place::source(branch), Place::target(branch));
+        let to = Place::target(branch);
         let is_indirect = branch.flags.contains(Flags::INDIRECT);
         let function = to.function(system);
-        if function.as_ref().is_some_and(|function| function.contains(&from.address)) {
+        if function.as_ref().is_some_and(|function| function.contains(&branch.from)) {
             Self::None
-        } else if is_indirect && is_in(&SWITCHERS, from, system) {
-            Self::Switch
+        } else if branch.kind == Kind::Abort {
+            Self::Leap
+        } else if is_indirect && clues::escapes(branch, system) {
+            Self::Escape
         } else if function.is_some_and(|function| function.start == to.address) {
-            // The part of a function that the compiler moved away has a symbol, but no frame.
-            if is_in(&[".cold"], to, system) || is_in(&THUNKS, to, system) {
-                Self::None
-            } else {
-                Self::Tail(to)
-            }
+            if clues::is_frameless(to, system) { Self::None } else { Self::Tail(to) }
         } else if !to.has_code(system) && branch.region != branch.to_region {
             Self::Tail(to)
         } else if is_indirect {
@@ -74,13 +65,4 @@ impl Role {
             Self::None
         }
     }
-}
-
-pub(super) fn unwinds(place: Place, system: &System) -> bool {
-    is_in(&UNWINDERS, place, system)
-}
-
-fn is_in(names: &[&str], place: Place, system: &System) -> bool {
-    let named = |name: &str| !name.ends_with("@plt") && names.iter().any(|part| name.contains(part));
-    place.symbol(system).is_some_and(|symbol| named(symbol.name))
 }

@@ -1,0 +1,93 @@
+//! What the code around a branch says about it. Instructions come before names, which stripping removes.
+
+use decoder::{Branch, Isa};
+use image::System;
+
+use crate::Place;
+
+/// Functions that leave by switching to another stack.
+const SWITCHERS: [&str; 4] = ["swapcontext", "setcontext", "jump_fcontext", "ontop_fcontext"];
+/// Parts of the names of functions that leave by unwinding the stack.
+const UNWINDERS: [&str; 3] = ["longjmp", "_Unwind_", "unw_resume"];
+/// Parts of the names of functions that stand in for one branch instruction.
+const THUNKS: [&str; 3] = ["__x86_indirect_", "__x86_return_thunk", "__llvm_retpoline_"];
+
+/// The most code to read before a branch. Routines that switch stacks are shorter.
+const WINDOW: usize = 512;
+
+/// Whether `branch` leaves a routine that moves the stack pointer to somewhere of its own choosing.
+pub(super) fn escapes(branch: &Branch, system: &System) -> bool {
+    let from = Place::source(branch);
+    let is_short = |start: &u64| branch.end.wrapping_sub(*start) <= WINDOW as u64;
+    let start = from.function(system).map(|function| function.start).filter(is_short);
+    let start = start.unwrap_or(branch.start.max(branch.end.saturating_sub(WINDOW as u64)));
+    let mut buffer = [0; WINDOW];
+    let code = read(Place { address: start, ..from }, branch.end, &mut buffer, system);
+    loads_stack_pointer(code, branch.isa)
+        || from.symbol(system).is_some_and(|symbol| SWITCHERS.contains(&symbol.name.trim_start_matches('_')))
+        // Unwinders make tail calls too.
+        || unwinds(from, system) && !Place::target(branch).is_entry(system)
+}
+
+pub(super) fn unwinds(place: Place, system: &System) -> bool {
+    is_in(&UNWINDERS, place, system)
+}
+
+/// Whether `place` is in code that has a symbol of its own, but no frame.
+pub(super) fn is_frameless(place: Place, system: &System) -> bool {
+    is_in(&[".cold"], place, system) || is_in(&THUNKS, place, system)
+}
+
+/// The system calls that do not come back to their caller.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum SystemCall {
+    SignalReturn,
+    Exec,
+}
+
+/// Which of those `place` is just after, going by the instruction that loads the call's number.
+pub(super) fn system_call_before(place: Place, system: &System) -> Option<SystemCall> {
+    let mut buffer = [0; 8];
+    let start = Place { address: place.address.wrapping_sub(8), ..place };
+    match read(start, place.address, &mut buffer, system) {
+        // `mov x8, #139` or `#221`; `svc #0`
+        [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4] => Some(SystemCall::SignalReturn),
+        [0xa8, 0x1b, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4] => Some(SystemCall::Exec),
+        // `mov $15` or `$59`, `%eax` or `%rax`; `syscall`
+        [_, 0xb8 | 0xc0, 15, 0, 0, 0, 0x0f, 0x05] => Some(SystemCall::SignalReturn),
+        [_, 0xb8 | 0xc0, 59, 0, 0, 0, 0x0f, 0x05] => Some(SystemCall::Exec),
+        _ => is_in(&["sigreturn"], Place { address: place.address.wrapping_sub(1), ..place }, system)
+            .then_some(SystemCall::SignalReturn),
+    }
+}
+
+fn read<'a>(start: Place, end: u64, buffer: &'a mut [u8], system: &System) -> &'a [u8] {
+    let wanted = buffer.len().min(end.saturating_sub(start.address) as usize);
+    let count = start.region.map_or(0, |region| system.read(region, start.address, &mut buffer[..wanted]));
+    &buffer[..count]
+}
+
+/// Whether `code` sets the stack pointer from anything but a frame pointer or its own frame.
+fn loads_stack_pointer(code: &[u8], isa: Isa) -> bool {
+    match isa {
+        // `mov sp, xN`, unless that is x29 or sp.
+        Isa::A64 => (code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)))
+            .any(|word| word & !0x3e0 == 0x9100_001f && !matches!(word >> 5 & 31, 29 | 31)),
+        // `mov` to %rsp. The lazy binder keeps its frame in %rbx.
+        Isa::X86_64 => code.windows(3).any(|bytes| match *bytes {
+            [0x48, 0x89, 0xc4 | 0xcc | 0xd4 | 0xf4 | 0xfc] => true,
+            [0x4c, 0x89, operands] => operands & 0xc7 == 0xc4,
+            [0x48, 0x8b, operands] => {
+                operands & 0x38 == 0x20 && !matches!(operands & 0xc7, 0x45 | 0x85 | 0xc5)
+            }
+            [0x49, 0x8b, operands] => operands & 0x38 == 0x20,
+            _ => false,
+        }),
+        _ => false,
+    }
+}
+
+fn is_in(parts: &[&str], place: Place, system: &System) -> bool {
+    let named = |name: &str| parts.iter().any(|part| name.contains(part));
+    place.symbol(system).is_some_and(|symbol| named(symbol.name) && !symbol.name.ends_with("@plt"))
+}

@@ -1,0 +1,116 @@
+//! Records executions, decodes them and scores the result.
+
+use std::fmt::Write;
+
+use etmdecode_synth::capture::{Cpu, Tid};
+use etmdecode_synth::decoder::{Branch, Flags, Kind};
+use etmdecode_synth::{Error, Options, Sample, Session};
+use simulator::{Arch, Execution, Mode, Random, Score, Simulation};
+use tempfile::TempDir;
+
+pub const ARCHS: [Arch; 2] = [Arch::Aarch64, Arch::X86_64];
+
+/// A branch as a session gives it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Step {
+    pub branch: Branch,
+    pub tid: Tid,
+    pub cpu: Option<Cpu>,
+    pub time: Option<u64>,
+    pub depth: Option<u32>,
+}
+
+impl Step {
+    /// perf's word for it, if it is a branch that the truth calls an instruction.
+    pub fn instruction(&self) -> Option<&'static str> {
+        match self.branch.kind {
+            Kind::Call => Some("call"),
+            Kind::Return => Some("return"),
+            Kind::Jump if self.branch.flags.contains(Flags::CONDITIONAL) => Some("jcc"),
+            Kind::Jump => Some("jmp"),
+            _ => None,
+        }
+    }
+}
+
+/// A capture that lasts as long as this does.
+pub struct Recording {
+    pub simulation: Simulation,
+    _folder: TempDir,
+}
+
+impl Recording {
+    pub fn new(execution: &Execution, mode: &Mode) -> Self {
+        let folder = TempDir::new().unwrap();
+        Self { simulation: execution.record(mode, folder.path()).unwrap(), _folder: folder }
+    }
+
+    /// Three threads of a random program.
+    pub fn random(arch: Arch, seed: u64, options: &str) -> Self {
+        Self::new(&random(arch, seed), &Mode { seed, ..Mode::new(options) })
+    }
+
+    /// The options that find its code.
+    pub fn options(&self) -> Options {
+        let (folder, mut options) = (&self.simulation.folder, Options::default());
+        options.images.symfs = Some(folder.join("symfs"));
+        options.images.vmlinux = self.simulation.mode.kernel.then(|| folder.join("vmlinux"));
+        options
+    }
+
+    pub fn open(&self, options: Options) -> Session {
+        Session::open(self.simulation.perf_data(), options).unwrap()
+    }
+
+    pub fn steps(&self) -> Vec<Step> {
+        steps(&self.open(self.options()))
+    }
+
+    /// Lays `steps` out as `script` would, which is what a score reads.
+    pub fn score(&self, steps: &[Step]) -> Score {
+        let mut script = String::new();
+        for (step, word) in steps.iter().filter_map(|step| Some((step, step.instruction()?))) {
+            let (Branch { from, to, .. }, width) = (step.branch, 4 * step.depth.unwrap_or(0) as usize);
+            writeln!(script, "{} {word:22}{:width$}? {from:x} ? => {to:x}", step.tid, "").unwrap();
+        }
+        self.simulation.truth.score(&script)
+    }
+
+    /// Checks that all of `steps` are the true branches, with every call at its true depth.
+    #[track_caller]
+    pub fn assert_true(&self, steps: &[Step]) {
+        let score = self.score(steps);
+        let is_true = score.branches_equal() && score.wrong_kind == 0 && score.true_depths == score.calls;
+        assert!(is_true, "{score}\n{:?}", self.simulation.mode);
+    }
+}
+
+pub fn random(arch: Arch, seed: u64) -> Execution {
+    Random { threads: 3, blocks: 6000, ..Random::new(arch, seed) }.execution()
+}
+
+pub fn steps(session: &Session) -> Vec<Step> {
+    let mut steps = Vec::new();
+    let each = |sample: Sample| {
+        if let Sample::Branch(it) = sample {
+            steps.push(Step {
+                branch: *it.branch,
+                tid: it.thread.tid,
+                cpu: it.cpu,
+                time: it.time,
+                depth: it.depth,
+            });
+        }
+        Ok::<_, Error>(())
+    };
+    session.samples(None, each).unwrap();
+    steps
+}
+
+/// Compares long lists, and shows only where they first differ.
+#[track_caller]
+pub fn assert_same(ours: &[Step], expected: &[Step], what: &str) {
+    let index = ours.iter().zip(expected).take_while(|(one, other)| one == other).count();
+    assert_eq!(ours.get(index), expected.get(index), "{what}: step {index}");
+    assert!(index > 0, "{what}: nothing was decoded");
+}

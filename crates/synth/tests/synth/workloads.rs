@@ -1,0 +1,91 @@
+//! Branches and depths of real programs, against what QEMU executed.
+
+use simulator::{Arch, Mode, Workload};
+use tempfile::TempDir;
+
+use crate::decoding::Recording;
+
+/// Whether the trace can tell what `workload` did when it is recorded in `mode`.
+fn is_decodable(workload: Workload, mode: &Mode) -> bool {
+    let compresses_returns =
+        if workload.arch == Arch::Aarch64 { mode.return_stack } else { !mode.no_return_compression };
+    match workload.name {
+        // Calls that cannot be followed put the decoder's copy of the trace unit's stack out of step.
+        // A deferred TIP cannot be put in its place among their TNT bits either.
+        "jit" => !compresses_returns && !mode.deferred_tips && !mode.is_lossy(),
+        // Which fiber is resumed is learnt from the switches before, which a loss takes away.
+        "fibers" | "coroutines" => !mode.is_lossy(),
+        // The stack pointer gives a thunk a frame for one instruction, which a traced interrupt can land in.
+        "retpolines" => !mode.kernel || mode.interrupts.is_none(),
+        _ => mode.is_timed() || !workload.needs_time(),
+    }
+}
+
+/// The four builds, and a static one with no names at all.
+fn builds(workload: Workload) -> Vec<Workload> {
+    let nameless = Workload { stripped: true, is_static: true, ..workload };
+    let can_be_static = !matches!(workload.name, "panics" | "dlopen" | "processes");
+    workload.builds().into_iter().chain(can_be_static.then_some(nameless)).collect()
+}
+
+/// Every build is recorded in some of the modes, and every mode records one of the builds.
+fn check(name: &'static str, arch: Arch) {
+    let workload = Workload::new(name, arch);
+    let mut modes: Vec<_> = Mode::all(arch).collect();
+    for (_, mode) in modes.iter_mut().filter(|_| name == "jit") {
+        mode.no_return_compression = true;
+    }
+    modes.retain(|(_, mode)| is_decodable(workload, mode));
+    let (builds, mut failures) = (builds(workload), Vec::new());
+    assert!(modes.len() >= builds.len());
+    for (index, build) in builds.iter().enumerate() {
+        let folder = TempDir::new().unwrap();
+        let execution = build.run(folder.path()).unwrap();
+        for (mode_name, mode) in modes.iter().skip((index + name.len()) % builds.len()).step_by(builds.len())
+        {
+            let mut mode = mode.clone();
+            if mode.skip > 0 {
+                // There are more blocks than taken branches, so this starts late in the program.
+                mode.skip =
+                    Recording::new(&execution, &Mode::default()).simulation.truth.branches().count() as u64;
+            }
+            let recording = Recording::new(&execution, &mode);
+            let score = recording.score(&recording.steps());
+            let is_true = score.branches_equal() && score.wrong_kind == 0 && score.depth_share() >= 0.9999;
+            failures.extend((!is_true).then(|| format!("{build}, {mode_name}: {score}")));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+macro_rules! workloads {
+    ($($test:ident: $name:literal,)*) => {
+        workloads!(etm, Aarch64, $($test: $name,)*);
+        workloads!(pt, X86_64, $($test: $name,)* retpolines_and_return_thunks_leave_the_stack_alone: "retpolines",);
+    };
+    ($module:ident, $arch:ident, $($test:ident: $name:literal,)*) => {
+        mod $module {$(
+            #[test]
+            #[ignore = "needs qemu-user, and C, C++ and Rust compilers for both architectures"]
+            fn $test() {
+                super::check($name, super::Arch::$arch);
+            }
+        )*}
+    };
+}
+
+workloads! {
+    recursion_tail_calls_veneers_and_lazy_binding: "calls",
+    longjmp_in_a_loop_does_not_ruin_later_frames: "longjmp",
+    exceptions_land_in_the_frame_that_catches_them: "exceptions",
+    rust_panics_unwind_through_destructors: "panics",
+    signal_handlers_nest_and_unwind: "signals",
+    signals_arrive_in_restarted_system_calls_and_at_function_entries: "restarts",
+    fibers_that_alternate_on_one_thread_keep_their_own_depths: "fibers",
+    coroutines_that_switch_through_one_call_site_are_told_apart: "coroutines",
+    calls_pass_through_code_that_has_no_image: "jit",
+    threads_have_a_stack_each: "mutex",
+    children_start_deep_and_exec_decodes_the_new_program: "processes",
+    a_trace_spans_vfork_and_exec: "exec",
+    libraries_that_share_an_address_decode_as_they_were_then: "dlopen",
+}
