@@ -40,7 +40,7 @@ pub struct Function<'a> {
 /// The functions that have been asked about.
 pub struct Functions<'a> {
     system: &'a System,
-    filter: Option<&'a Filter>,
+    filter: &'a Filter,
     functions: Vec<Function<'a>>,
     by_place: FxHashMap<Place, FunctionId>,
     /// By the identity of the binary, and the start within it.
@@ -48,19 +48,14 @@ pub struct Functions<'a> {
 }
 
 impl Session {
-    /// An empty table of functions, which knows the session's filter.
+    /// An empty table of functions.
     pub fn functions(&self) -> Functions<'_> {
-        Functions { filter: Some(&self.options().filter), ..Functions::new(self.system()) }
+        let (functions, by_place, by_start) = Default::default();
+        Functions { system: self.system(), filter: &self.options().filter, functions, by_place, by_start }
     }
 }
 
 impl<'a> Functions<'a> {
-    /// Starts with none, and with no filter.
-    pub fn new(system: &'a System) -> Self {
-        let (by_place, by_start) = Default::default();
-        Self { system, filter: None, functions: Vec::new(), by_place, by_start }
-    }
-
     /// The function that `place` is in. After the first time, this is one hash lookup.
     #[inline]
     pub fn at(&mut self, place: Place) -> FunctionId {
@@ -102,7 +97,7 @@ impl<'a> Functions<'a> {
                 (None, None) => format!("{linked:#x}"),
             };
             let bounds = linked..linked.saturating_add(bounds.end.wrapping_sub(bounds.start));
-            let is_selected = self.filter.is_none_or(|filter| filter.selects_code(system, start));
+            let is_selected = self.filter.selects_code(system, start);
             self.functions.push(Function {
                 name,
                 has_symbol: symbol.is_some(),

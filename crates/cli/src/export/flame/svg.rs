@@ -25,7 +25,7 @@ pub fn write_svg(flames: &Flames, out: &mut Out) -> io::Result<()> {
     writeln!(
         out,
         r##"<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="monospace" font-size="12" style="background: #fff">
+<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="monospace" font-size="12" style="background: #fff">
 <style>#flames g, #search {{ cursor: pointer }} #flames g:hover rect {{ stroke: #000 }} .match rect {{ fill: #c9f }}</style>
 <text x="{MARGIN}" y="24" font-size="16">Flame graph of {total} {unit}</text>
 <text x="{MARGIN}" y="44" fill="#555">Click a frame to zoom in, and the bottom one to zoom out.</text>
