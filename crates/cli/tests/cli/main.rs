@@ -8,6 +8,7 @@ mod firmware;
 mod handmade;
 mod pt;
 mod record;
+mod export;
 mod run;
 mod script;
 mod snapshots;
