@@ -20,14 +20,14 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     #[command(visible_alias = "con")]
-    Contention(contention::Args),
+    Contention(Box<contention::Args>),
     /// Record the kernel's lock tracepoints: lockdep's if it has them, else those for contention
     Record(crate::record::Common),
 }
 
 pub fn run(args: Args) -> Result<()> {
     match args.command {
-        Command::Contention(args) => contention::run(args),
+        Command::Contention(args) => contention::run(*args),
         Command::Record(args) => crate::record::run_for_locks(args),
     }
 }

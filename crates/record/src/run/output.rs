@@ -62,6 +62,7 @@ impl Output {
             }
         }
         let folder = path.parent().context("it has no name")?;
+        ensure!(folder.is_dir(), "there is no folder {}", folder.display());
         let mut builder = Builder::new();
         builder.prefix(".etmdecode");
         let (file, draft) = if kcore {
