@@ -74,12 +74,13 @@ pub struct Span {
 
 impl Span {
     /// The branches.
+    #[inline]
     pub fn branches(&self) -> &[BranchId] {
         &self.piece.batch.branches[self.range.clone()]
     }
 
     /// The positions among [`branches`](Self::branches) of those whose class is not plain.
-    pub fn turns(&self) -> impl ExactSizeIterator<Item = usize> {
+    pub fn turns(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
         self.piece.turns[self.turns.clone()].iter().map(|&position| position as usize - self.range.start)
     }
 

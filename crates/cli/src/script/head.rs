@@ -4,14 +4,22 @@ use std::ops::Range;
 
 use super::columns::{Columns, Who};
 use super::format::Style;
-use super::text::{Line, SLACK, overwrite_digits};
+use super::text::{Pen, SLACK, overwrite_digits};
+
+/// The most that a head grows by when its time does.
+const GROWTH: usize = 8;
 
 #[derive(Default)]
 pub struct Head {
     who: Option<Who>,
     text: Vec<u8>,
+    len: usize,
+    /// Where the time's fraction of a second is.
     fraction: Range<usize>,
-    shown_time: (u64, u32),
+    /// The second that is shown.
+    second: u64,
+    /// The times that look like the one that is shown.
+    shown: Range<u64>,
 }
 
 impl Head {
@@ -26,33 +34,40 @@ impl Head {
         !self.fraction.is_empty()
     }
 
-    #[inline]
-    pub fn set_time(&mut self, time: u64, style: &Style, columns: Columns) {
-        let shown = columns.format.split_time(time);
-        if shown == self.shown_time {
-        } else if shown.0 == self.shown_time.0 {
-            overwrite_digits(&mut self.text[self.fraction.clone()], shown.1);
-            self.shown_time = shown;
-        } else if let Some(who) = self.who {
-            self.rebuild(Who { time, ..who }, style, columns);
+    #[inline(always)]
+    pub fn set_time(&mut self, time: u64, style: &Style, columns: &Columns) {
+        if !self.shown.contains(&time) {
+            self.change_time(time, style, columns);
         }
     }
 
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.text.len() - SLACK
+    /// A length that it stays within, whatever the time.
+    pub fn longest(&self) -> usize {
+        self.len + GROWTH
     }
 
     #[inline(always)]
-    pub fn copy_to(&self, line: &mut Line) {
-        line.copy::<80>(&self.text, self.len());
+    pub fn copy<'a>(&self, pen: Pen<'a>) -> Pen<'a> {
+        pen.copy::<80>(&self.text, self.len)
+    }
+
+    #[inline(never)]
+    fn change_time(&mut self, time: u64, style: &Style, columns: &Columns) {
+        let (second, fraction) = columns.format.split_time(time);
+        if let Some(who) = self.who.filter(|_| second != self.second) {
+            self.rebuild(Who { time, ..who }, style, *columns);
+        }
+        overwrite_digits(&mut self.text[self.fraction.clone()], fraction);
+        let (start, unit) = if columns.format.nanoseconds { (time, 1) } else { (time - time % 1000, 1000) };
+        self.shown = start..start.saturating_add(unit);
     }
 
     #[cold]
     fn rebuild(&mut self, who: Who, style: &Style, columns: Columns) {
         self.text.clear();
         self.fraction = columns.head(&mut self.text, style, who, 1);
+        self.len = self.text.len();
         self.text.extend([0; SLACK]);
-        (self.who, self.shown_time) = (Some(who), columns.format.split_time(who.time));
+        (self.who, self.second, self.shown) = (Some(who), columns.format.split_time(who.time).0, 0..0);
     }
 }

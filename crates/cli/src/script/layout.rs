@@ -12,6 +12,9 @@ pub struct Layout {
 pub struct Width(u32);
 
 impl Width {
+    /// The most that the column can be wider than what it was fitted to.
+    pub const SPARE: usize = 36;
+
     #[inline]
     pub fn fit(&mut self, length: u32) {
         if length > self.0 || length != 0 && length + 52 < self.0 {

@@ -6,6 +6,7 @@ mod format;
 mod head;
 mod ipc;
 mod layout;
+mod pieces;
 mod printer;
 mod pt;
 mod recorded;

@@ -41,12 +41,21 @@ impl Append for Vec<u8> {
     }
 }
 
-/// Fills `field` with the last digits of `value`.
+/// Fills `field`, whose length is a multiple of three, with the last digits of `value`.
 #[inline]
 pub fn overwrite_digits(field: &mut [u8], mut value: u32) {
-    for digit in field.iter_mut().rev() {
-        *digit = b'0' + (value % 10) as u8;
-        value /= 10;
+    static DIGITS: [[u8; 3]; 1000] = {
+        let (mut table, mut value) = ([[0; 3]; 1000], 0);
+        while value < 1000 {
+            table[value] =
+                [b'0' + (value / 100) as u8, b'0' + (value / 10 % 10) as u8, b'0' + (value % 10) as u8];
+            value += 1;
+        }
+        table
+    };
+    for group in field.as_chunks_mut().0.iter_mut().rev() {
+        *group = DIGITS[(value % 1000) as usize];
+        value /= 1000;
     }
 }
 
@@ -90,17 +99,22 @@ impl Page {
         self.starts.iter_mut().for_each(Vec::clear);
     }
 
-    /// Room for an event of up to `length` bytes.
+    /// Whether each call of [`add`](Self::add) must be for one event only.
+    pub fn keeps_starts(&self) -> bool {
+        self.starts.is_some()
+    }
+
+    /// Lets `write` add up to `length` bytes.
     #[inline]
-    pub fn line(&mut self, length: usize) -> Line<'_> {
-        let needed = self.len + length + SLACK;
+    pub fn add(&mut self, length: usize, write: impl FnOnce(Pen) -> Pen) {
+        let (start, needed) = (self.len, self.len + length + SLACK);
         if needed > self.bytes.len() {
             self.grow(needed);
         }
-        if let Some(starts) = &mut self.starts {
-            starts.push(self.len);
+        self.len = needed - write(Pen(&mut self.bytes[start..needed])).0.len();
+        if let Some(starts) = self.starts.as_mut().filter(|_| self.len > start) {
+            starts.push(start);
         }
-        Line { room: &mut self.bytes[self.len..], used: 0, page_len: &mut self.len }
     }
 
     #[cold]
@@ -118,11 +132,7 @@ impl Page {
     }
 
     pub fn push(&mut self, text: &[u8]) {
-        if !text.is_empty() {
-            let mut line = self.line(text.len());
-            line.room[..text.len()].copy_from_slice(text);
-            line.used = text.len();
-        }
+        self.add(text.len(), |pen| pen.copy::<0>(text, text.len()));
     }
 }
 
@@ -147,46 +157,38 @@ impl Store {
     }
 
     #[inline]
-    pub fn from(&self, start: u32) -> &[u8] {
-        &self.0[start as usize..]
+    pub fn text(&self) -> &[u8] {
+        &self.0
     }
 }
 
-/// A line being added to a [`Page`].
-pub struct Line<'a> {
-    room: &'a mut [u8],
-    used: usize,
-    page_len: &'a mut usize,
-}
+/// The room that is left on a [`Page`]. It is passed by value so that it stays in registers.
+pub struct Pen<'a>(&'a mut [u8]);
 
-impl Line<'_> {
-    /// Appends the first `length` bytes of `source`, which must have [`SLACK`] more.
+impl Pen<'_> {
+    /// Appends the first `length` bytes of `source`, which must have at least `BLOCK`.
     #[inline(always)]
-    pub fn copy<const BLOCK: usize>(&mut self, source: &[u8], length: usize) {
-        self.room[self.used..][..BLOCK].copy_from_slice(&source[..BLOCK]);
-        if length > BLOCK {
-            self.room[self.used..][BLOCK..length].copy_from_slice(&source[BLOCK..length]);
+    pub fn copy<const BLOCK: usize>(self, source: &[u8], length: usize) -> Self {
+        if length <= BLOCK {
+            self.0[..BLOCK].copy_from_slice(&source[..BLOCK]);
+        } else {
+            self.0[..length].copy_from_slice(&source[..length]);
         }
-        self.used += length;
+        Self(&mut self.0[length..])
     }
 
-    /// Appends `count` spaces, having written `at_most`, which is the more predictable of the two.
+    /// Appends `width` spaces with the first `length` bytes of `label` among them, `indent` from the start.
     #[inline(always)]
-    pub fn spaces(&mut self, count: usize, at_most: usize) {
-        self.room[self.used..][..64].fill(b' ');
-        if at_most > 64 {
-            self.room[self.used..][64..128].fill(b' ');
-            if count > 128 {
-                self.room[self.used..][128..count].fill(b' ');
-            }
+    pub fn column(self, width: usize, label: Option<(usize, &[u8], usize)>) -> Self {
+        match width {
+            0 => {}
+            ..=64 => self.0[..64].fill(b' '),
+            ..=SLACK => self.0[..SLACK].fill(b' '),
+            _ => self.0[..width].fill(b' '),
         }
-        self.used += count;
-    }
-}
-
-impl Drop for Line<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        *self.page_len += self.used;
+        if let Some((indent, label, length)) = label {
+            Pen(&mut self.0[indent..]).copy::<64>(label, length).0[..64].fill(b' ');
+        }
+        Self(&mut self.0[width..])
     }
 }

@@ -1,0 +1,56 @@
+//! The text of each branch, made when a thread first prints it.
+
+use decoder::BranchId;
+use synth::Place;
+
+use super::columns::Columns;
+use super::text::Store;
+
+/// The lengths of the pieces of a branch's line, which lie one after another in the store.
+#[derive(Clone, Copy)]
+pub struct Pieces {
+    pub start: u32,
+    pub lead: u32,
+    pub label: u32,
+    /// 0 if the branch is not shown.
+    pub tail: u32,
+}
+
+impl Pieces {
+    const HIDDEN: Self = Self { start: 0, lead: 0, label: 0, tail: 0 };
+    const UNMADE: Self = Self { start: u32::MAX, ..Self::HIDDEN };
+}
+
+#[derive(Default)]
+pub struct BranchTexts {
+    pub store: Store,
+    pub pieces: Vec<Pieces>,
+    /// The greatest length of one branch's pieces together.
+    pub longest: usize,
+}
+
+impl BranchTexts {
+    #[inline(always)]
+    pub fn get(&mut self, id: BranchId, columns: &Columns) -> Pieces {
+        match self.pieces.get(id.index()) {
+            Some(&pieces) if pieces.start != Pieces::UNMADE.start => pieces,
+            _ => self.make(id, columns),
+        }
+    }
+
+    #[cold]
+    fn make(&mut self, id: BranchId, columns: &Columns) -> Pieces {
+        let branch = &columns.session.branches()[id];
+        let mut pieces = Pieces::HIDDEN;
+        if columns.format.shows(branch) && columns.selects(Place::source(branch)) {
+            let (start, lead) = self.store.add(|text| columns.lead(text, branch));
+            let (_, label) = self.store.add(|text| columns.label(text, branch));
+            let (_, tail) = self.store.add(|text| columns.tail(text, branch));
+            pieces = Pieces { start, lead, label, tail };
+            self.longest = self.longest.max((lead + label + tail) as usize);
+        }
+        self.pieces.resize(self.pieces.len().max(id.index() + 1), Pieces::UNMADE);
+        self.pieces[id.index()] = pieces;
+        pieces
+    }
+}
