@@ -7,6 +7,7 @@ mod dump;
 mod export;
 mod ftrace;
 mod lock;
+mod manual;
 mod output;
 mod record;
 mod report;
@@ -15,7 +16,7 @@ mod stats;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// It takes memory in huge pages, which spares a short run a fifth of its time in page faults.
 #[global_allocator]
@@ -26,8 +27,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(name = "etmdecode", version, max_term_width = 100, args_override_self = true)]
 #[command(after_help = "\
 Examples:
-  etmdecode script -F +callindent            Show the calls in ./perf.data, indented
-  etmdecode stats -i trace.data              Check how much of a capture decodes")]
+  etmdecode record -- ./app              Trace a program into ./perf.data
+  etmdecode script -F +callindent        Show its calls, indented
+  etmdecode report -g                    Show where it spent its instructions, and who called
+  etmdecode export -o app.pftrace        Write a timeline for ui.perfetto.dev
+  etmdecode stats -i trace.data          Check how much of a capture decodes")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -44,6 +48,8 @@ enum Command {
     Dump(dump::Args),
     Export(export::Args),
     Archive(archive::Args),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 fn main() -> ExitCode {
@@ -57,6 +63,8 @@ fn main() -> ExitCode {
         Command::Record(args) => record::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Archive(args) => archive::run(args),
+        Command::Completions(args) => args.run(Cli::command()),
+        Command::Man(args) => args.run(Cli::command()),
     };
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {

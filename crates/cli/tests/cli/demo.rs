@@ -1,6 +1,6 @@
 //! The demo capture, which needs nothing from outside the repository.
 
-use crate::run::{assert_same_lines, demo, etmdecode, refusal};
+use crate::run::{assert_same_lines, demo, etmdecode, outcome, program, refusal};
 
 #[test]
 fn both_decoders_print_the_same() {
@@ -13,4 +13,24 @@ fn options_and_fields_of_perf_that_are_lacking_are_refused_by_name() {
     assert!(refusal(demo(), "script --xed").contains("--xed"));
     assert!(refusal(demo(), "script -F +iregs").contains("'iregs' is perf's but is not supported"));
     assert!(refusal(demo(), "script --itrace=bq").contains("'q' is perf's but is not supported"));
+}
+
+#[test]
+fn calls_are_indented_as_deep_as_they_were_when_the_demo_ran() {
+    let text = etmdecode(demo(), "script -F callindent");
+    let calls: Vec<_> = text.lines().map(str::trim_end).take(5).collect();
+    assert_eq!(
+        calls,
+        ["_start", "    main", "        expression", "            term", "                factor"]
+    );
+}
+
+#[test]
+fn completions_and_manual_pages_know_the_options() {
+    let bash = outcome(program().args(["completions", "bash"])).stdout;
+    assert!(bash.contains("--call-ret-trace"));
+    let folder = tempfile::TempDir::new().unwrap();
+    assert!(outcome(program().arg("man").arg(folder.path())).success);
+    let page = std::fs::read_to_string(folder.path().join("etmdecode-script.1")).unwrap();
+    assert!(page.starts_with(['.', '\'']) && page.contains("itrace"));
 }

@@ -12,9 +12,14 @@ pub struct Outcome {
     pub stderr: String,
 }
 
+/// The build under test: this one, or the program in `ETMDECODE_UNDER_TEST`, such as a cross build in an emulator.
+pub fn program() -> Command {
+    Command::new(std::env::var_os("ETMDECODE_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_etmdecode").into()))
+}
+
 /// `etmdecode SUBCOMMAND -i INPUT OPTIONS`, where `line` is the subcommand and the options, separated by spaces.
 pub fn command(input: impl AsRef<Path>, line: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_etmdecode"));
+    let mut command = program();
     command.args(line.split_whitespace()).arg("-i").arg(input.as_ref());
     command
 }
