@@ -2,10 +2,11 @@
 //
 // usage: player FOLDER STEP...
 // FOLDER has `maps` (lines of address, length, offset and path) and `trace`. The steps are:
-//   play:N   write the whole trace in pieces of N bytes, with a pause after each for the recorder
+//   play:N   write the whole trace in pieces of N bytes or more, with a pause after each for the recorder
 //   signal   ask the recorder, which is the parent, for a snapshot
 //   wait     give a recorder the time to attach
 
+#define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -32,18 +33,28 @@ static void map_code(void)
 	}
 }
 
+// Intel PT stops between packets, so a piece goes on to the next sync point.
+static long piece_end(long from, long size)
+{
+	static const char sync[] = "\2\x82\2\x82\2\x82\2\x82\2\x82\2\x82\2\x82\2\x82";
+	char *next = from < size ? memmem(trace + from, size - from, sync, sizeof(sync) - 1) : NULL;
+
+	return next ? next - trace : size;
+}
+
 int main(int count, char **arguments)
 {
 	int device = open("/dev/replay", O_WRONLY);
-	long size, piece;
+	long size, piece, end;
 
 	if (count < 2 || device < 0 || chdir(arguments[1]) || (size = read(open("trace", O_RDONLY), trace, sizeof(trace))) <= 0)
 		err(1, "cannot start");
 	map_code();
 	for (char **step = arguments + 2; *step; step++) {
 		if (sscanf(*step, "play:%ld", &piece) == 1) {
-			for (long at = 0; at < size; at += piece) {
-				if (write(device, trace + at, size - at < piece ? size - at : piece) < 0)
+			for (long at = 0; at < size; at = end) {
+				end = piece_end(at + piece, size);
+				if (write(device, trace + at, end - at) < 0)
 					err(1, "/dev/replay");
 				usleep(PAUSE_MICROSECONDS);
 			}
