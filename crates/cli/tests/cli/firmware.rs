@@ -217,6 +217,16 @@ fn junk_frames_are_reported_and_decoding_goes_on() {
 }
 
 #[test]
+fn a_sync_point_that_claims_billions_of_speculative_elements_costs_nothing() {
+    let damaged = [&etm4::SYNC[..12], &[0x01, 0x04, 0xff, 0xff, 0xff, 0xff, 0x0f, 0x08]].concat();
+    let bench = board(&[damaged, rounds(2)].concat());
+    for decoder in ["native", "opencsd"] {
+        let printed = branches(&bench, &format!("{M7} --decoder {decoder}"));
+        assert_eq!(printed.iter().filter(|line| line.starts_with("call")).count(), 2, "{printed:#?}");
+    }
+}
+
+#[test]
 fn a_capture_without_a_sync_point_says_so() {
     let packets = [&etm3::executed(8)[..], &etm3::branch(MAIN + 4)].concat().repeat(60);
     let messages = board(&frames(2, &packets, 0x66)).refusal("trace.bin", &format!("script {M4}"));

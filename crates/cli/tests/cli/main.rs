@@ -9,6 +9,7 @@ mod handmade;
 mod pt;
 mod record;
 mod export;
+mod record;
 mod run;
 mod script;
 mod snapshots;

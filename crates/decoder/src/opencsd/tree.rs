@@ -17,6 +17,9 @@ static LIBRARY: Mutex<()> = Mutex::new(());
 const ID: u32 = 0x10;
 /// How many bytes are decoded before the client is asked whether it has had enough.
 const STEP: usize = 4096;
+/// OpenCSD allocates for each element that ETMv4 says is speculative at a sync point. Real trace
+/// has a few hundred at most, but damaged trace can claim billions.
+const MAX_UNSEEN: u32 = 4096;
 
 /// What a client is told of.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,6 +89,7 @@ pub(super) struct Unsupported;
 pub(super) fn run<C: Client>(bytes: &[u8], depth: Depth, client: &mut C) -> Result<(), Unsupported> {
     let _library = LIBRARY.lock();
     let tree = Tree::new(client.protocol(), depth)?;
+    let is_etm4 = matches!(client.protocol(), Protocol::Etm4(_));
     let context = std::ptr::from_mut(client);
     // SAFETY: the tree is live, and is destroyed before `client`'s borrow ends. The callbacks are
     // instantiated for the type that `context` points to, and have the signatures that OpenCSD expects.
@@ -95,7 +99,7 @@ pub(super) fn run<C: Client>(bytes: &[u8], depth: Depth, client: &mut C) -> Resu
             let any = sys::_ocsd_mem_space_acc_t_OCSD_MEM_SPACE_ANY;
             sys::ocsd_dt_add_callback_mem_acc(tree.0, 0, u64::MAX, any, Some(on_read::<C>), context.cast());
         }
-        if depth != Depth::Elements {
+        if depth != Depth::Elements || is_etm4 {
             let (role, callback) =
                 (sys::_ocsd_c_api_cb_types_OCSD_C_API_CB_PKT_MON, on_packet::<C> as *mut c_void);
             sys::ocsd_dt_attach_packet_callback(tree.0, ID as u8, role, callback, context.cast());
@@ -291,7 +295,13 @@ unsafe extern "C" fn on_packet<C: Client>(
         Protocol::Ptm(_) => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_PTM,
         Protocol::Stm { .. } => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_STM,
         Protocol::Itm { .. } => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_ITM,
-        Protocol::Etm4(_) | Protocol::Pt(_) => return,
+        Protocol::Etm4(_) => {
+            // SAFETY: this is OpenCSD's own mutable packet, which it goes on to decode when we return.
+            let depth = unsafe { &mut (*parsed.cast_mut().cast::<sys::ocsd_etmv4_i_pkt>()).curr_spec_depth };
+            *depth = MAX_UNSEEN.min(*depth);
+            return;
+        }
+        Protocol::Pt(_) => return,
     };
     client.packet(offset, Packet { bytes, protocol, parsed });
 }
