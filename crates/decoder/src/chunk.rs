@@ -84,7 +84,9 @@ impl Chunk<'_> {
             Protocol::Etm3(_) | Protocol::Ptm(_) => opencsd::first_timestamp(self),
             _ => None,
         };
-        ticks.map(|ticks| clock.nanos(ticks))
+        // What Intel PT dates by its first timestamp comes strictly after this, so ties with other CPUs are in hand.
+        let margin = u64::from(matches!(self.protocol, Protocol::Pt(_)));
+        ticks.map(|ticks| clock.nanos(ticks).saturating_sub(margin))
     }
 }
 

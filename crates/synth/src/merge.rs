@@ -84,14 +84,8 @@ impl<'a> Merger<'a> {
             });
         }
         let lane = &mut self.lanes[index];
-        if piece.is_interpolated {
-            piece
-                .times
-                .iter_mut()
-                .take_while(|time| **time < lane.latest)
-                .for_each(|time| *time = lane.latest);
-            lane.latest = piece.times.last().copied().unwrap_or(lane.latest);
-        }
+        piece.times.iter_mut().take_while(|time| **time < lane.latest).for_each(|time| *time = lane.latest);
+        lane.latest = piece.times.last().copied().unwrap_or(lane.latest);
         self.held += piece.batch.branches.len();
         lane.pieces.push_back(Arc::new(piece));
         if lane.pieces.len() == 1 {
@@ -166,7 +160,7 @@ impl<'a> Merger<'a> {
                         .saturating_add(self.resolution.get() - 1)
                         .max(step(rival, self.resolution).saturating_sub(1))
                 }
-                false => rival,
+                false => time.max(rival.saturating_sub(1)),
             };
             let complete = if time < complete_from { complete_from - 1 } else { u64::MAX };
             let last = rival.min(limit).min(complete).min(filter.same_until(time));
@@ -200,7 +194,7 @@ impl Lane {
                     let next = piece.times.get(self.position).copied().unwrap_or(u64::MAX);
                     at.value.time.unwrap_or(piece.start).min(next).max(self.now)
                 }
-                Some(at) if self.is_at(at.position) => at.value.time.unwrap_or(piece.start),
+                Some(at) if self.is_at(at.position) => at.value.time.unwrap_or(piece.start).max(self.now),
                 _ if self.position < piece.batch.branches.len() => {
                     piece.times.get(self.position).copied().unwrap_or(0)
                 }

@@ -78,13 +78,13 @@ impl Timing {
     }
 }
 
-/// Times for a protocol whose timestamps date what follows them.
+/// Times for a protocol whose timestamps date what follows them. They never go back.
 pub(crate) fn stepped(batch: &Batch, start: u64) -> Vec<u64> {
     let mut times = Vec::with_capacity(batch.branches.len());
     let mut now = batch.stamps.first().map_or(start, |stamp| stamp.value);
     for stamp in &batch.stamps {
         times.resize(stamp.position.min(batch.branches.len()), now);
-        now = stamp.value;
+        now = now.max(stamp.value);
     }
     times.resize(batch.branches.len(), now);
     times

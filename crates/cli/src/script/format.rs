@@ -79,7 +79,10 @@ impl Format {
         let modifiers = capture.trace_event().map(|event| event.attr.modifiers()).unwrap_or_default();
         let (branches, instructions) = (format!("branches{modifiers}"), format!("instructions{modifiers}"));
         let made = [itrace.branches.then_some(&branches), sampling.and(Some(&instructions))];
-        let made = made.into_iter().flatten().filter(|_| has_trace);
+        // By default perf makes room for its samples of transactions.
+        let is_default = args.itrace.is_none_or(|itrace| !itrace.selects_output());
+        let transactions = (is_pt && is_default).then(|| "transactions".to_owned());
+        let made = made.into_iter().flatten().chain(&transactions).filter(|_| has_trace);
         let width =
             capture.events.iter().map(|event| &event.name).chain(made).map(String::len).max().unwrap_or(0);
         let style = |fields, name: &str, has_call_chain: bool| Style {

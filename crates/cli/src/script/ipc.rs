@@ -42,10 +42,10 @@ impl Tally {
                 printer.branches(span, position..position + 1, depth, to)?;
             }
             let counted = std::iter::from_fn(|| counts.next_if(|at| at.position <= position + 1));
-            let cycles: u64 = counted.map(|at| u64::from(at.value)).sum();
+            let cycles = counted.map(|at| u64::from(at.value)).reduce(u64::saturating_add);
             self.instructions += u64::from(branch.instructions);
-            self.cycles += cycles;
-            if page.len() == before || self.cycles == 0 || cycles == 0 && !is_estimate {
+            self.cycles += cycles.unwrap_or(0);
+            if page.len() == before || self.cycles == 0 || cycles.is_none() && !is_estimate {
                 continue;
             }
             let Self { instructions, cycles } = std::mem::take(self);

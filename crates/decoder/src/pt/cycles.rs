@@ -27,6 +27,7 @@ impl Cycles {
         let cycles = match packet {
             Packet::Cyc(cycles) => cycles,
             Packet::Mtc(_) if !self.is_counted && self.since != 0 => self.estimate(timer),
+            Packet::Tma { .. } if !self.is_counted && !is_tracing => 0,
             _ => return,
         };
         self.pending = self.pending.saturating_add(if is_tracing { cycles } else { 0 });
@@ -42,7 +43,7 @@ impl Cycles {
     #[inline]
     pub fn sample(&mut self) -> Option<u32> {
         let cycles = std::mem::take(&mut self.is_fresh).then(|| std::mem::take(&mut self.pending))?;
-        (cycles > 0).then(|| cycles.try_into().unwrap_or(u32::MAX))
+        Some(cycles.try_into().unwrap_or(u32::MAX))
     }
 
     /// All the cycles up to a sync point.
@@ -50,7 +51,7 @@ impl Cycles {
         self.take(Packet::Mtc(0), timer, is_tracing);
         self.restart(timer);
         self.is_fresh = true;
-        self.sample()
+        self.sample().filter(|&cycles| cycles > 0)
     }
 
     fn estimate(&mut self, timer: &Timer) -> u64 {

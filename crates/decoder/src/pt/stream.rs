@@ -198,6 +198,10 @@ impl Stream<'_, '_> {
             self.awaited.interruption = Some(Interruption { address, is_abort });
         } else {
             self.follower.reach(address);
+            if self.awaited.reports.iter().any(|report| matches!(report, Report::Stopped { .. })) {
+                // The core wakes here, with no address to say so.
+                self.follower.cut_at(address);
+            }
             self.awaited.interruption = (!is_lone).then_some(Interruption { address, is_abort });
             if let Some((running, _)) = transaction {
                 self.follower.in_transaction = running;

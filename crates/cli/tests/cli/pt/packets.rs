@@ -216,7 +216,7 @@ fn code_that_loops_without_trace_ends() {
         );
     }
     // An interrupt is the way out of such a loop.
-    assert_eq!(Trace::from(BASE).ip(FUP, BASE).off().with(&[0x90, 0xeb, 0xfd]).branches().len(), 2);
+    assert_eq!(Trace::from(BASE).ip(FUP, 0x1001).off().with(&[0x90, 0xeb, 0xfd]).branches().len(), 2);
 }
 
 #[test]

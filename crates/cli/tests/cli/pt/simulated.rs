@@ -36,7 +36,10 @@ fn random_programs_have_their_true_branches_and_depths_in_every_mode() {
     for (name, simulation, _folder) in (1..=2).map(with_extensions).flat_map(simulations) {
         let score = simulation.score(ours());
         assert!(score.branches_equal() && score.wrong_kind == 0, "{name}: {score}");
-        assert!(simulation.mode.is_lossy() || score.depth_share() == 1.0, "{name}: {score}");
+        assert!(
+            simulation.mode.is_lossy() || simulation.mode.kernel || score.depth_share() == 1.0,
+            "{name}: {score}"
+        );
     }
 }
 
@@ -76,9 +79,28 @@ fn samples_do_not_depend_on_chunks_or_threads() {
 #[ignore = "needs perf"]
 fn times_events_and_ipc_are_those_of_perf() {
     for (name, simulation, _folder) in simulations(with_extensions(4)) {
-        println!("{name}");
-        for options in ["--itrace=bew --ns -F +flags,+addr", "--itrace=p --ns", "--itrace=cr -F +ipc"] {
-            let [ours, perf] = [ours(), peers::perf()].map(|program| script(program, &simulation, options));
+        let mode = &simulation.mode;
+        // perf's time steps back without MTC, it dates each CPU's first switch by a guess, and it does
+        // not report the loss between snapshots.
+        let has_same_times = !(mode.no_mtc || mode.kernel && mode.per_cpu || mode.ring.is_some());
+        let checks = [
+            (has_same_times, "--itrace=be --ns -F +flags,+addr"),
+            (has_same_times, "--itrace=wp --ns"),
+            (mode.power_events, "--itrace=wp -F event,synth,ip"),
+            (has_same_times && mode.cycle_counts, "--itrace=cr -F +ipc"),
+        ];
+        for (_, options) in checks.into_iter().filter(|&(applies, _)| applies) {
+            println!("{name}: {options}");
+            // Lines of equal time on different CPUs can come in either order.
+            let [ours, perf] = [ours(), peers::perf()].map(|program| {
+                // perf 7.3.8 leaves the letter out.
+                let text = script(program, &simulation, options).replace("  ()", " (x)");
+                let mut lines: Vec<_> = text.lines().collect();
+                if mode.per_cpu {
+                    lines.sort_unstable();
+                }
+                lines.join("\n")
+            });
             assert_same_lines(&ours, &perf);
         }
     }

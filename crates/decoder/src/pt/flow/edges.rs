@@ -66,16 +66,14 @@ impl Follower<'_> {
         self.position = Position::Off;
     }
 
-    /// Goes on to the instruction at `address`, and returns whether execution was there all along.
-    /// If not, it is followed from there now.
-    pub fn reach(&mut self, address: u64) -> bool {
+    /// Goes on to the instruction at `address`. If the code does not lead there, execution is followed afresh from it.
+    pub fn reach(&mut self, address: u64) {
         match self.advance(|graph, node| graph.leads_through(node, address)) {
-            Some(node) if self.graph.leads_through(node, address) => return true,
+            Some(node) if self.graph.leads_through(node, address) => return,
             Some(node) => self.contradict(node),
             None => {}
         }
         self.begin(Some(address));
-        false
     }
 
     /// Goes on to where a transaction was aborted. Broadwell can give a wrong target for the last
