@@ -3,5 +3,6 @@
 mod captures;
 mod fuzzed;
 mod packets;
+mod recordings;
 mod simulated;
 mod trace;
