@@ -30,6 +30,8 @@ struct Core {
     context: Tid,
     /// The block that has started. Only the next one tells how it ended.
     running: Option<Block>,
+    /// What the latest waypoint did. If the trace ends with it, decoders print it without a target.
+    unconfirmed: Vec<(Tid, Witnessed)>,
 }
 
 pub(super) struct Replay<'a> {
@@ -52,6 +54,7 @@ impl<'a> Replay<'a> {
             origin: Origin::default(),
             context: Tid::UNKNOWN,
             running: None,
+            unconfirmed: Vec::new(),
         };
         Self {
             guest,
@@ -119,6 +122,7 @@ impl<'a> Replay<'a> {
         }
         let core = &mut self.cores[self.current];
         core.tracer.exception(exception, Place { tid: core.origin.tid, ..place }, block.start, self.now);
+        self.confirm();
         self.stack().exception(sp);
         match exception {
             Exception::Syscall => self.witness(Kind::Syscall, last.last(), block.start, Some(0)),
@@ -143,6 +147,9 @@ impl<'a> Replay<'a> {
         self.now += u64::from(block.instructions);
         core.tracer.execute(&step, Place::new(block.start, core.origin.tid), start, self.now);
 
+        if block.exit != Exit::None {
+            self.confirm();
+        }
         let from = block.last();
         match block.exit {
             Exit::Barrier if core.context != core.origin.tid => self.switch(next)?,
@@ -209,7 +216,13 @@ impl<'a> Replay<'a> {
     fn witness(&mut self, kind: Kind, from: u64, to: u64, return_address: Option<u64>) {
         let (time, cpu) = (clock::nanos(self.now), Cpu(self.current as u32));
         let branch = Branch { from, to, kind, time, cpu, depth: 0, after_loss: false, interrupted: false };
-        let stack = self.stack().state();
-        self.witness.branch(self.thread(), Witnessed { branch, stack, return_address, segment: None });
+        let (tid, stack) = (self.thread(), self.stack().state());
+        self.cores[self.current].unconfirmed.push((tid, Witnessed { branch, stack, return_address, segment: None }));
+    }
+
+    fn confirm(&mut self) {
+        for (tid, branch) in self.cores[self.current].unconfirmed.drain(..) {
+            self.witness.branch(tid, branch);
+        }
     }
 }
