@@ -258,7 +258,11 @@ impl Loader {
                 let linked = linked.filter(|symbols| !symbols.entries.is_empty());
                 let symbols = linked.or_else(|| self.listed_symbols(wanted, *base));
                 lack = image.lack.clone().filter(|_| symbols.is_none());
-                symbols.map(|symbols| image.unshifted(symbols))
+                let symbols = symbols.unwrap_or_default();
+                let veneers = self.kernel.veneer_symbols(&self.finder, &image.memory, *base, &symbols);
+                let mut builder = Builder::default();
+                [symbols, veneers].into_iter().for_each(|symbols| builder.add(image.unshifted(symbols)));
+                return Names { table: builder.build(self.style), lack, file };
             }
             (Origin::Dump(_) | Origin::Guest, _) => None,
         };

@@ -20,6 +20,14 @@ impl Memory {
         self.0.iter().map(|(start, bytes)| *start..start.saturating_add(bytes.len() as u64))
     }
 
+    /// The part of each run that lies among `positions`.
+    pub fn within(&self, positions: std::ops::Range<u64>) -> impl Iterator<Item = (u64, &[u8])> {
+        self.ranges().zip(&self.0).filter_map(move |(run, (_, bytes))| {
+            let (start, end) = (run.start.max(positions.start), run.end.min(positions.end));
+            (start < end).then(|| (start, &bytes[(start - run.start) as usize..(end - run.start) as usize]))
+        })
+    }
+
     /// Copies bytes up to the first gap, and returns how many.
     pub fn read(&self, position: u64, into: &mut [u8]) -> usize {
         let first = self.0.partition_point(|&(start, _)| start <= position).saturating_sub(1);

@@ -13,6 +13,7 @@ use object::{CompressedData, CompressionFormat, Endian, Endianness, elf};
 
 use crate::memory::Memory;
 use crate::names::string_at;
+pub(crate) use plt::adrp_page;
 pub(crate) use symtab::{RawSymbol, Relocation};
 pub(crate) use unwind::Unwind;
 

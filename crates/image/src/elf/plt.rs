@@ -108,15 +108,19 @@ fn a64_stubs(words: &[u32], base: u64) -> Vec<Stub> {
             return None;
         }
         let address = base.wrapping_add(4 * index as u64);
-        let pages = i64::from((adrp << 8) as i32 >> 13 << 2) | i64::from(adrp >> 29 & 3);
-        let page = (address & !0xfff).wrapping_add_signed(pages << 12);
         let landing = if words[..index].last() == Some(&BTI_C) { 4 } else { 0 };
         Some(Stub {
             address: address.wrapping_sub(landing),
-            slot: page.wrapping_add(8 * u64::from(ldr >> 10 & 0xfff)),
+            slot: adrp_page(adrp, address).wrapping_add(8 * u64::from(ldr >> 10 & 0xfff)),
         })
     };
     words.windows(2).enumerate().filter_map(stub).collect()
+}
+
+/// The page that the `adrp` instruction at `address` names.
+pub(crate) fn adrp_page(adrp: u32, address: u64) -> u64 {
+    let pages = i64::from((adrp << 8) as i32 >> 13 << 2) | i64::from(adrp >> 29 & 3);
+    (address & !0xfff).wrapping_add_signed(pages << 12)
 }
 
 /// `[bx pc]; add ip, pc, #a; add ip, ip, #b...; ldr pc, [ip, #c]!`

@@ -3,6 +3,7 @@
 mod kallsyms;
 mod module;
 mod pokes;
+mod veneers;
 
 use std::fs;
 use std::ops::Range;
@@ -18,7 +19,7 @@ use crate::find::{Binary, BuildId, Finder, Wanted, host};
 use crate::memory::Memory;
 use crate::options::Options;
 use crate::problem::{Cause, Error, Rejection};
-use crate::symbols::Batch;
+use crate::symbols::{Batch, Binding, Builder, Kind};
 use kallsyms::Kallsyms;
 pub(crate) use module::{Module, module_name};
 pub(crate) use pokes::{Epoch, PokeLog, Pokes};
@@ -27,6 +28,8 @@ pub(crate) use pokes::{Epoch, PokeLog, Pokes};
 pub(crate) const NAME: &str = "[kernel.kallsyms]";
 /// Where a symfs keeps kallsyms.
 pub(crate) const KALLSYMS: &str = "/proc/kallsyms";
+/// How far past the start of a module's last function its veneers are looked for.
+const VENEERS_AFTER_CODE: u64 = 128 << 10;
 
 /// Where an archive's symfs keeps the files that were given with `-k` and `--kallsyms`.
 pub(crate) const NAMED: &str = ".kernel";
@@ -64,6 +67,7 @@ pub(crate) struct Kernel {
     vmlinux: OnceLock<Result<Vmlinux, Cause>>,
     listing: OnceLock<Option<Listing>>,
     exports: OnceLock<FxHashMap<Vec<u8>, Option<u64>>>,
+    callees: OnceLock<Builder>,
 }
 
 impl Kernel {
@@ -125,6 +129,7 @@ impl Kernel {
             vmlinux: OnceLock::new(),
             listing: OnceLock::new(),
             exports: OnceLock::new(),
+            callees: OnceLock::new(),
             build_id,
             named_vmlinux,
             named_kallsyms,
@@ -225,6 +230,23 @@ impl Kernel {
     pub fn export(&self, finder: &Finder, name: &[u8]) -> Option<u64> {
         let exports = || self.symbols(finder).map(|symbols| symbols.by_name()).unwrap_or_default();
         *self.exports.get_or_init(exports).get(name)?
+    }
+
+    /// Names the veneers of the module at `base`, which has these `symbols`, after the functions that they reach.
+    pub fn veneer_symbols(&self, finder: &Finder, code: &Memory, base: u64, symbols: &Batch) -> Batch {
+        let callees = || {
+            let mut callees = Builder::default();
+            callees.add(self.symbols(finder).unwrap_or_default());
+            callees
+        };
+        let last = symbols.entries.iter().map(|entry| entry.start).max().unwrap_or(base);
+        let mut named = Batch::<Vec<u8>>::default();
+        for (address, target) in veneers::find(code, base..last.saturating_add(VENEERS_AFTER_CODE)) {
+            if let Some(name) = self.callees.get_or_init(callees).name_at(target) {
+                named.push(address, veneers::SIZE, name, Binding::Global, Kind::Plt);
+            }
+        }
+        named.finish()
     }
 }
 

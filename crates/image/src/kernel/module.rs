@@ -8,6 +8,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use object::elf;
 
+use super::veneers::Veneers;
 use crate::elf::{Elf, RawSymbol, Relocation, Section};
 use crate::memory::Memory;
 use crate::names::string_at;
@@ -15,12 +16,15 @@ use crate::symbols::Batch;
 
 /// The largest entry that any kernel has used in a module's PLT.
 const MAX_VENEER_SIZE: u64 = 20;
+/// How far `b` and `bl` can go.
+const A64_REACH: Range<i64> = -(1 << 27)..1 << 27;
 
 /// A module file, with the run-time address of each section that could be placed.
 pub(crate) struct Module<'a> {
     elf: &'a Elf,
     symbols: Vec<RawSymbol>,
     strings: Bytes,
+    base: u64,
     addresses: Vec<Option<u64>>,
 }
 
@@ -39,7 +43,7 @@ impl<'a> Module<'a> {
                 addresses[index] = Some(address.wrapping_sub(symbol.value));
             }
         }
-        Self { elf, symbols, strings, addresses }
+        Self { elf, symbols, strings, base, addresses }
     }
 
     pub fn text_address(&self) -> Option<u64> {
@@ -60,26 +64,65 @@ impl<'a> Module<'a> {
         let mut code: Vec<_> = (self.elf.sections.iter().zip(&self.addresses))
             .map(|(section, &address)| Some((address?, self.elf.contents(section).to_vec(), Vec::new())))
             .collect();
+        let mut veneers = self.veneers();
         for table in
             self.elf.sections.iter().filter(|table| matches!(table.kind, elf::SHT_REL | elf::SHT_RELA))
         {
             let Some(Some((address, bytes, holes))) = code.get_mut(table.info as usize) else { continue };
-            for relocation in self.elf.relocations(table) {
+            for relocation in self.relocations(table) {
                 let Some(symbol) = self.symbols.get(relocation.symbol as usize) else { continue };
                 let name = string_at(&self.strings, symbol.name);
                 let target =
                     if symbol.section == elf::SHN_UNDEF { exported(name) } else { self.address_of(symbol) };
                 let place = address.wrapping_add(relocation.offset);
-                let distance =
-                    target.map(|target| (target.wrapping_sub(place) as i64).wrapping_add(relocation.addend));
+                let mut target = target.map(|target| target.wrapping_add_signed(relocation.addend));
+                if let (Some(target), Some(veneers)) = (&mut target, &mut veneers)
+                    && is_a64_jump(&relocation)
+                    && !A64_REACH.contains(&(target.wrapping_sub(place) as i64))
+                {
+                    *target = veneers.to(*target);
+                }
+                let distance = target.map(|target| target.wrapping_sub(place) as i64);
                 holes.extend(relocate(self.elf.machine, bytes, &relocation, name, distance));
             }
         }
         code.into_iter()
             .flatten()
             .flat_map(|(address, bytes, holes)| around(address, bytes.into(), holes))
+            .chain(veneers.map(|veneers| veneers.code()))
             .collect()
     }
+
+    /// An arm64 module's veneers, if the code before them could be placed.
+    fn veneers(&self) -> Option<Veneers> {
+        let (elf, mut end) = (self.elf, self.base);
+        for (section, address) in elf.sections.iter().zip(&self.addresses) {
+            if elf.machine == elf::EM_AARCH64 && elf.name_of(section) == b".plt" {
+                return Veneers::after(end);
+            } else if stays_loaded(elf, section) {
+                end = (*address)?.checked_add(section.size)?;
+            }
+        }
+        None
+    }
+
+    /// A table's relocations, in the order in which arm64's loader makes veneers for them.
+    fn relocations(&self, table: &Section) -> Vec<Relocation> {
+        let mut relocations: Vec<_> = self.elf.relocations(table).collect();
+        let leaves_section = |relocation: &Relocation| {
+            let symbol = self.symbols.get(relocation.symbol as usize);
+            is_a64_jump(relocation) && symbol.is_some_and(|symbol| u32::from(symbol.section) != table.info)
+        };
+        // If they are all such branches, the loader leaves the last one where it is.
+        let sorted = relocations.len().saturating_sub(relocations.iter().all(leaves_section).into());
+        relocations[..sorted]
+            .sort_by_key(|relocation| (relocation.kind, relocation.symbol, relocation.addend));
+        relocations
+    }
+}
+
+fn is_a64_jump(relocation: &Relocation) -> bool {
+    matches!(relocation.kind, elf::R_AARCH64_CALL26 | elf::R_AARCH64_JUMP26)
 }
 
 fn stays_loaded(elf: &Elf, section: &Section) -> bool {
@@ -160,7 +203,7 @@ fn relocate(
     None
 }
 
-/// A branch that is out of range goes through a veneer, whose place only the loader knows.
+/// Gives nothing if the target is unknown or out of range.
 fn a64_branch(instruction: &[u8; 4], distance: Option<i64>, bits: u32, shift: u32) -> Option<u32> {
     let words = Some(distance? >> 2).filter(|words| matches!(words >> (bits - 1), 0 | -1))?;
     let mask = ((1 << bits) - 1) << shift;

@@ -18,6 +18,7 @@ pub struct Elf {
     debug_link: Vec<u8>,
     machine: u16,
     debug_only: bool,
+    has_plt: bool,
 }
 
 impl Elf {
@@ -46,6 +47,11 @@ impl Elf {
 
     pub fn x86(self) -> Self {
         Self { machine: elf::EM_X86_64, ..self }
+    }
+
+    /// Adds the section in which the kernel puts a module's veneers.
+    pub fn plt(self) -> Self {
+        Self { has_plt: true, ..self }
     }
 
     pub fn stripped(self) -> Self {
@@ -98,6 +104,8 @@ impl Elf {
             ),
             (".strtab", elf::SHT_STRTAB, Vec::new(), 0, 0),
         ];
+        sections.extend(self.has_plt.then(|| (".plt", elf::SHT_PROGBITS, vec![0], 0, 0)));
+        let count = sections.len() as u64 + 1;
         let names: Vec<_> = sections.iter().map(|section| add_string(&mut strtab, section.0)).collect();
         sections[5].2 = strtab;
 
@@ -123,7 +131,7 @@ impl Elf {
                 (64, 8),
                 (file.len() as u64, 8),
             ]),
-            pack(&[(0, 4), (64, 2), (56, 2), (segments, 2), (64, 2), (7, 2), (6, 2)]),
+            pack(&[(0, 4), (64, 2), (56, 2), (segments, 2), (64, 2), (count, 2), (6, 2)]),
             pack(&[(elf::PT_LOAD.into(), 4), (5, 4), (TEXT_OFFSET, 8), (self.address, 8), (self.address, 8)]),
             pack(&[(size, 8), (size, 8), (0x1000, 8)]),
         ]

@@ -208,6 +208,40 @@ fn a_modules_calls_are_linked_or_else_left_out() {
 }
 
 #[test]
+fn a_module_far_from_the_kernel_calls_it_through_veneers_that_are_named_after_their_targets() {
+    const FAR: u64 = TEXT - 0x4000_0000;
+    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    // The loader serves jumps before calls, and makes one veneer for both calls of `schedule`.
+    let file = (Elf::new(0, &words(&[0x9400_0000, 0x9400_0000, 0x1400_0000])).function("probe", 0, 12).plt())
+        .relocation(0, elf::R_AARCH64_CALL26, "schedule")
+        .relocation(4, elf::R_AARCH64_CALL26, "schedule")
+        .relocation(8, elf::R_AARCH64_JUMP26, "_stext")
+        .relocation(12, elf::R_AARCH64_NONE, "probe");
+    // `bl .+0x4c`, `bl .+0x48`, `b .+0x38`; then twice `adrp x16, .+1G`, `add x16, x16, #N`, `br x16`.
+    let mut loaded = words(&[0x9400_0013, 0x9400_0012, 0x1400_000e]);
+    loaded.resize(0x40, 0);
+    loaded.extend(words(&[0x9020_0010, 0x9100_0210, 0xd61f_0200, 0x9020_0010, 0x9100_1210, 0xd61f_0200]));
+
+    for has_kcore in [false, true] {
+        let mut scene = scene();
+        scene.map(0, kernel_map("/far.ko", FAR, 0x4000));
+        let listed = kallsyms(TEXT) + &format!("{FAR:x} t probe\t[far]\n");
+        scene.options.kallsyms = Some(scene.write("copy/kallsyms", listed));
+        match has_kcore {
+            true => scene.write("copy/kcore", Elf::new(FAR, &loaded).bytes()),
+            false => scene.write("symfs/far.ko", file.bytes()),
+        };
+        let view = scene.view();
+        for offset in (0..12).chain(0x40..0x58).step_by(4) {
+            assert_eq!(view.code(FAR + offset as u64), loaded[offset..][..4], "at {offset:#x}");
+        }
+        let names = [4, 0x40, 0x54].map(|offset| view.name(FAR + offset));
+        assert_eq!(names, ["probe+0x4", "_stext@plt+0x0", "schedule@plt+0x8"]);
+        assert_eq!(view.causes(), []);
+    }
+}
+
+#[test]
 fn an_x86_module_has_its_ftrace_call_turned_into_a_nop_and_its_thunks_left_out() {
     let mut scene = module_scene();
     scene.capture.arch = Some(capture::Arch::X86_64);
