@@ -1,6 +1,6 @@
 //! `prove-kernel`: makes a capture of a run of Linux, and holds decoders to what it executed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 
 use capture::{Cpu, Tid};
 use clap::Parser;
-use simulator::{Kind, LinuxRun, SCRIPT_ARGUMENTS, Score, Truth, idle_thread};
+use simulator::{Branch, Kind, LinuxRun, SCRIPT_ARGUMENTS, Score, Truth, idle_thread};
 
 /// Where the count of segments is in a 64-bit ELF file.
 const SEGMENT_COUNT: usize = 56;
@@ -90,14 +90,22 @@ impl Judge {
                 thread.branches.iter().filter(|it| !it.kind.is_instruction() && it.kind != Kind::Signal);
             let printed = printed.remove(tid).unwrap_or_default();
             all += branches.clone().count();
-            right += branches.zip(printed).take_while(|(it, printed)| (it.from, it.to) == *printed).count();
+            // Decoders put an interrupt at the last instruction that ran, and the truth at the next.
+            let is_right = |(branch, (from, to)): &(&Branch, _)| {
+                branch.to == *to && (branch.from == *from || branch.kind == Kind::Interrupt)
+            };
+            right += branches.zip(printed).take_while(is_right).count();
         }
         (right, all)
     }
 
     fn misnamed(&self, text: &str) -> Vec<String> {
-        let places: BTreeMap<_, _> =
-            text.lines().filter_map(parse).flat_map(|(_, _, places)| places).collect();
+        let mut places = BTreeSet::new();
+        for (_, _, [source, target]) in text.lines().filter_map(parse) {
+            // kallsyms does not list veneers, but each must have the name of the function that it leads to.
+            let source = source.1.strip_suffix("@plt").map_or(source, |callee| (target.0, callee));
+            places.extend([source, target].into_iter().filter(|(_, name)| !name.ends_with("@plt")));
+        }
         let is_wrong = |(address, name): &(u64, &str)| {
             let listed = self.names.range(..=address).next_back();
             listed.is_some_and(|(_, aliases)| !aliases.iter().any(|alias| alias == name))

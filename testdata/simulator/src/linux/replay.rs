@@ -141,15 +141,15 @@ impl<'a> Replay<'a> {
                 block.start
             )));
         }
+        if block.exit != Exit::None {
+            self.confirm();
+        }
         self.record_tasks(block.start)?;
         let step = Step { block, next, stack: self.stack().state(), in_transaction: false };
         let (core, start) = (&mut self.cores[self.current], self.now);
         self.now += u64::from(block.instructions);
         core.tracer.execute(&step, Place::new(block.start, core.origin.tid), start, self.now);
 
-        if block.exit != Exit::None {
-            self.confirm();
-        }
         let from = block.last();
         match block.exit {
             Exit::Barrier if core.context != core.origin.tid => self.switch(next)?,
@@ -217,7 +217,9 @@ impl<'a> Replay<'a> {
         let (time, cpu) = (clock::nanos(self.now), Cpu(self.current as u32));
         let branch = Branch { from, to, kind, time, cpu, depth: 0, after_loss: false, interrupted: false };
         let (tid, stack) = (self.thread(), self.stack().state());
-        self.cores[self.current].unconfirmed.push((tid, Witnessed { branch, stack, return_address, segment: None }));
+        self.cores[self.current]
+            .unconfirmed
+            .push((tid, Witnessed { branch, stack, return_address, segment: None }));
     }
 
     fn confirm(&mut self) {
