@@ -10,6 +10,7 @@ mod pt;
 mod record;
 mod export;
 mod record;
+mod kernel;
 mod run;
 mod script;
 mod snapshots;
