@@ -79,7 +79,7 @@ fn a_symfs_keeps_this_machines_file_from_being_used_without_proof() {
     let path = scene.write("bin/app", library().bytes());
     scene.write("symfs/unrelated", "");
     scene.map(0, mapping(path.to_str().unwrap(), BASE));
-    assert_eq!(scene.view().code(BASE), []);
+    assert_eq!(scene.view().code(BASE), b"");
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn other_wrong_files_are_refused_by_cause() {
         let scene = scene(None);
         scene.write(&format!("symfs{PATH}"), contents);
         let view = scene.view();
-        assert_eq!(view.code(BASE), []);
+        assert_eq!(view.code(BASE), b"");
         view.assert_problem(&[phrase]);
     }
 }
@@ -280,7 +280,7 @@ fn a_recorded_path_cannot_lead_out_of_the_symfs() {
     scene.write("symfs/unrelated", "");
     scene.map(0, mapping("/../outside/app", BASE));
     let view = scene.view();
-    assert_eq!(view.code(BASE), []);
+    assert_eq!(view.code(BASE), b"");
     assert!(matches!(view.causes()[..], [Cause::NotFound { .. }]));
 }
 

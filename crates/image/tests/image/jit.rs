@@ -64,6 +64,6 @@ fn a_perf_map_gives_names_and_says_that_it_has_no_code() {
         [view.name(BASE + 0x18), view.name(BASE + 0x20)],
         ["int [App] Main(string[])+0x18", "[unknown]"]
     );
-    assert_eq!(view.code(BASE), []);
+    assert_eq!(view.code(BASE), b"");
     view.assert_problem(&["names but no code", "jitdump"]);
 }

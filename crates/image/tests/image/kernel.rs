@@ -253,7 +253,7 @@ fn an_x86_module_has_its_ftrace_call_turned_into_a_nop_and_its_thunks_left_out()
     let view = scene.view();
     assert_eq!(view.code(MODULE), [0x0f, 0x1f, 0x44, 0]);
     assert_eq!(view.code(MODULE + 6), (0x10_0000_u32 - 6).to_le_bytes());
-    assert_eq!(view.code(MODULE + 10), []);
+    assert_eq!(view.code(MODULE + 10), b"");
 }
 
 #[test]

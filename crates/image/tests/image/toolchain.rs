@@ -268,11 +268,11 @@ fn debuginfod_supplies_code_and_symbols_only_when_asked() {
     for (id, start) in ids.iter().zip([0, 0x10_0000]) {
         scene.map(0, Map { offset: 0, build_id: Some(id.into()), ..mapping("/opt/demo", start) });
     }
-    assert_eq!(scene.view().code(start), []);
+    assert_eq!(scene.view().code(start), b"");
     scene.options.debuginfod = Some(url.clone());
     let view = scene.view();
     assert_eq!((view.code(start), view.name(start)), (code, "guarded(int)+0x0".into()));
-    assert_eq!(view.code(0x10_0000), []);
+    assert_eq!(view.code(0x10_0000), b"");
     view.assert_problem(&["not found", &url]);
 
     let fetched = view.system.dso(region(&view, start)).file().unwrap().parent().unwrap();
