@@ -102,6 +102,8 @@ pub enum Cause {
     NoKernelSymbols,
     /// Every address in kallsyms is zero.
     HiddenKernelSymbols,
+    /// Every address in kallsyms is zero, and there is no vmlinux or kcore either.
+    HiddenKernel,
     /// The capture does not say where the kernel was loaded.
     UnknownKernelBase,
     /// The kernel's code came from vmlinux, which lacks the patches made since boot.
@@ -116,7 +118,13 @@ impl Problem {
         use Cause::*;
         matches!(
             self.cause,
-            NotFound { .. } | Rejected { .. } | Anonymous | Guest | NoKernelCode | PartlyLinked
+            NotFound { .. }
+                | Rejected { .. }
+                | Anonymous
+                | Guest
+                | NoKernelCode
+                | HiddenKernel
+                | PartlyLinked
         )
     }
 }
@@ -178,6 +186,12 @@ impl fmt::Display for Problem {
                 f,
                 "kallsyms lists no address but 0, so the kernel's functions have no names. Copy \
                  /proc/kallsyms as root after `sysctl kernel.kptr_restrict=0`, or pass -k VMLINUX"
+            ),
+            Cause::HiddenKernel => write!(
+                f,
+                "kallsyms lists no address but 0 and there is no vmlinux, so the kernel was neither decoded \
+                 nor named. Run `sysctl kernel.kptr_restrict=0`, then {KCORE}, or pass -k VMLINUX with a \
+                 new copy of /proc/kallsyms"
             ),
             Cause::UnknownKernelBase => write!(
                 f,

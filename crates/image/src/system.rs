@@ -9,7 +9,7 @@ use crate::dso::Dso;
 use crate::history::{CommId, History, Mapping, RegionId, SpaceId, Thread, World};
 use crate::load::{Loader, Origin};
 use crate::options::Options;
-use crate::problem::{Error, Problem};
+use crate::problem::{Cause, Error, Problem};
 use crate::source::{LineRow, SourceLine};
 use crate::used::{UsedFile, used_files};
 
@@ -180,6 +180,15 @@ impl System {
         let mut problems: Vec<_> = self.history.dsos.iter().flat_map(Dso::problems).collect();
         problems.sort_by(|a, b| a.dso.cmp(&b.dso));
         problems.dedup();
+        // One remedy cures both, so they make one warning.
+        if let Some(names) = problems.iter().position(|it| it.cause == Cause::HiddenKernelSymbols)
+            && let Some(code) = problems
+                .iter()
+                .position(|it| it.dso == problems[names].dso && it.cause == Cause::NoKernelCode)
+        {
+            problems[code].cause = Cause::HiddenKernel;
+            problems.remove(names);
+        }
         problems
     }
 

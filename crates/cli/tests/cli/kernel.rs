@@ -96,7 +96,7 @@ fn vmlinux_decodes_and_names_a_kernel_that_kaslr_moved() {
         let recording = Recording::new(arch, KASLR);
         let outcome = recording.script("-k vmlinux");
         recording.assert_exact(&outcome);
-        assert!(only_warning(&outcome).contains("perf record --kcore"));
+        assert_eq!(outcome.stderr, "");
     }
 }
 
