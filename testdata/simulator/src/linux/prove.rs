@@ -183,7 +183,9 @@ impl Arguments {
         let with_modules = ["--search".as_ref(), modules.as_ref()];
         let options = [with_modules, ["--kallsyms".as_ref(), kallsyms.as_ref()]].concat();
         let linked = judge.judge("kcore for the kernel, and .ko files", etmdecode, &data, &options)?;
-        is_proved &= linked.is_exact();
+        // Every call must be linked. What the kernel patched in a module can only be reported.
+        let is_reported = linked.warnings.contains("contradicts") && !linked.warnings.contains("not decoded");
+        is_proved &= linked.is_exact() || is_reported && linked.misnamed.is_empty();
         let unpatched =
             judge.judge("vmlinux and .ko files", etmdecode, &data, &[with_modules, with_vmlinux].concat())?;
         is_proved &= unpatched.misnamed.is_empty() && unpatched.warnings.contains("contradicts the code of");
