@@ -11,6 +11,7 @@ mod record;
 mod export;
 mod record;
 mod kernel;
+mod record;
 mod run;
 mod script;
 mod snapshots;
