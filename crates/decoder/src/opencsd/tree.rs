@@ -288,8 +288,7 @@ unsafe extern "C" fn on_packet<C: Client>(
     // SAFETY: `run` registered a `C`.
     let client = unsafe { &mut *client.cast_mut().cast::<C>() };
     // SAFETY: OpenCSD passes `size` bytes. An STM packet of one nibble may have none.
-    let bytes =
-        if bytes.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(bytes, size as usize) } };
+    let bytes = unsafe { std::ptr::slice_from_raw_parts(bytes, size as usize).as_ref() }.unwrap_or_default();
     let protocol = match client.protocol() {
         Protocol::Etm3(_) => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_ETMV3,
         Protocol::Ptm(_) => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_PTM,
