@@ -21,9 +21,10 @@ impl FromStr for Glob {
 }
 
 impl Glob {
-    /// A name such as `operator[]` is no valid pattern, but matches itself.
+    /// A name such as `operator[]` is no valid pattern, but matches itself. A symbol's version is optional.
     pub fn matches(&self, name: &str) -> bool {
-        self.0 == name || self.1.as_ref().is_some_and(|pattern| pattern.matches(name))
+        let matches = |name| self.0 == name || self.1.as_ref().is_some_and(|pattern| pattern.matches(name));
+        matches(name) || name.split_once('@').is_some_and(|(bare, version)| version != "plt" && matches(bare))
     }
 }
 

@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(short, long, value_enum, default_value = "wait_total")]
     key: Column,
 
-    /// The columns
+    /// The columns, to which that of --key is added
     #[arg(
         short = 'F',
         long,
@@ -211,8 +211,10 @@ pub fn run(args: Args) -> Result<()> {
         }
         return Err(diagnosis::nothing_selected(&session, &summary));
     }
+    let mut columns = args.field.clone();
+    columns.extend(Some(args.key).filter(|key| !args.field.contains(key)));
     let layout = Layout {
-        columns: &args.field,
+        columns: &columns,
         order: args.key,
         entries: args.entries.unwrap_or(usize::MAX),
         separator: args.field_separator.as_deref(),

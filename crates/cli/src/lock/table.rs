@@ -126,7 +126,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn write(&mut self, layout: &Layout, out: &mut impl Write) -> Result<()> {
-        self.rows.sort_by_key(|row| Reverse((row.value(layout.order), row.count)));
+        self.rows.sort_by_key(|row| Reverse((row.value(layout.order), row.total, row.count)));
         let (headings, width) = match self.grouping {
             Grouping::Caller => (&["type", "caller"][..], 10),
             Grouping::Thread => (&["pid", "comm"][..], 10),

@@ -74,7 +74,7 @@ impl<'a, W: Write> Artist<'a, W> {
         let rest = shown.iter().fold(above, |rest, child| rest - child.weight);
         let has_rest = is_fractal && rest.period > 0 && !shown.is_empty();
         for (index, child) in shown.iter().enumerate() {
-            let rail = if index + 1 < shown.len() || has_rest { RAIL } else { BLANK };
+            let rail = if index + 1 < parent.children.len() || has_rest { RAIL } else { BLANK };
             let (value, names) = (self.value(child.weight, whole), self.names(child));
             writeln!(self.out, "{margin}{RAIL}\n{margin}{}--{value}--{}", &rail[..1], names[0])?;
             margin.push_str(rail);
