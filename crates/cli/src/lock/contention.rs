@@ -169,7 +169,10 @@ impl Args {
             }
         }
         if count > 0 {
-            diagnosis::warn_of_binaries(&session.system().problems());
+            // The user frames under a kernel lock are seldom shown, so their lack of names is no news.
+            let mut problems = session.system().problems();
+            problems.retain(|problem| !matches!(problem.cause, image::Cause::Stripped { .. }));
+            diagnosis::warn_of_binaries(&problems);
             if !has_chains && grouping.is_none() {
                 self.note("the samples have no call chains, so rows are by lock; record with -g for callers");
             }

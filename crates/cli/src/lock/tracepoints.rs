@@ -120,13 +120,13 @@ impl<'a> Callers<'a> {
             Some(flags) => Kind::of_flags(flags),
             None => stack.iter().find_map(|&place| self.part(place)?.kind()).unwrap_or(Kind::UNKNOWN),
         };
+        // The kernel's map covers only its code, but its symbols also name static locks.
+        let lock = Place { address, region: sample.locate(address).region.or(sample.place.region) };
         Wait {
             thread: sample.thread,
             kind,
             address: Some(address),
-            name: class
-                .or_else(|| Some(sample.locate(address).symbol(system)?.name.to_owned()))
-                .unwrap_or_default(),
+            name: class.or_else(|| Some(lock.symbol(system)?.name.to_owned())).unwrap_or_default(),
             callers: stack.iter().copied().skip(self.skip).filter(|&place| self.is_caller(place)).collect(),
             stack,
             duration: None,

@@ -124,11 +124,17 @@ fn lockdep_has_the_numbers_of_perf_lock_report() {
 #[ignore = "needs perf 7.3, two CPUs, and the right to record the kernel's tracepoints"]
 fn a_fresh_recording_has_perfs_table() {
     let capture = Sampled::record("lock record");
-    let sorted = |text: String, is_by_thread: bool| {
-        // perf has forgotten the names of threads that exited.
-        let kept =
-            |line: &str| if is_by_thread { line[..line.len().min(62)].to_owned() } else { line.to_owned() };
-        let mut lines: Vec<_> = text.lines().map(kept).collect();
+    let sorted = |text: String, options: &str| {
+        // perf has forgotten the names of threads that exited, and without the kernel's data symbols
+        // it names a static lock after whatever symbol is last.
+        let width = if options.ends_with("-t") {
+            62
+        } else if options == "-l" {
+            68
+        } else {
+            usize::MAX
+        };
+        let mut lines: Vec<_> = text.lines().map(|line| line[..line.len().min(width)].to_owned()).collect();
         lines.sort();
         lines
     };
@@ -141,9 +147,9 @@ fn a_fresh_recording_has_perfs_table() {
         "--stack-skip 2 --max-stack 5",
     ] {
         let line = format!("lock contention {options}");
-        let ours = sorted(capture.ours(&line), options.ends_with("-t"));
+        let ours = sorted(capture.ours(&line), options);
         assert!(ours.len() > 2, "{line}");
-        assert_eq!(ours, sorted(capture.perfs(&line), options.ends_with("-t")), "{line}");
+        assert_eq!(ours, sorted(capture.perfs(&line), options), "{line}");
     }
 }
 

@@ -22,11 +22,11 @@ fn small() -> Sampled {
 }
 
 /// From the column headings on, without trailing spaces or perf's closing tip. perf marks a kernel
-/// function with `[.]` if it first meets it as a caller.
+/// function with `[.]` if it first meets it as a caller, and at random calls `[...]` inlined.
 fn table(text: &str) -> String {
     let lines = text.lines().skip_while(|line| !line.starts_with("# Samples")).map(str::trim_end);
     let text = lines.take_while(|line| !line.starts_with("# (")).collect::<Vec<_>>().join("\n");
-    text.trim_end_matches(['\n', '#']).replace("[.]", "[k]")
+    text.trim_end_matches(['\n', '#']).replace("[.]", "[k]").replace("[...] (inlined)", "[...]")
 }
 
 #[test]
