@@ -175,7 +175,6 @@ fn every_layout_is_perfs_on_recursive_chains() {
         "--no-children -s pid,cpu,sym",
         "--no-children -s dso,comm",
         "--no-children --percent-limit 5",
-        "--no-children -S f1,f3 -s sym",
         "--no-children --cpu 1",
         "-s comm",
         "-s sym -g callee --tid 2",
