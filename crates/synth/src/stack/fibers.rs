@@ -108,7 +108,7 @@ impl<T> Fibers<T> {
 
         self.switches += 1;
         let by = (left_at, self.switches);
-        let before = std::mem::replace(&mut self.latest.by, Some(by));
+        let before = self.latest.by.replace(by);
         (self.latest.before, self.latest.resumed) = (before, chosen.unwrap_or_default());
         self.latest.backs.clear();
         self.remember(frames);

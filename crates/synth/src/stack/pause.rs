@@ -57,7 +57,17 @@ impl<T> ThreadStack<T> {
         }
     }
 
-    pub(super) fn exception(&mut self, branch: &Branch, watcher: &mut impl Watcher<Data = T>) {
+    pub(super) fn exception(
+        &mut self,
+        branch: &Branch,
+        system: &System,
+        watcher: &mut impl Watcher<Data = T>,
+    ) {
+        let handler = Place::target(branch);
+        // With no code on either side, the return would never be seen.
+        if !branch.ends_trace() && !handler.has_code(system) && is_imageless(Place::after(branch), system) {
+            return self.pause(Cause::NoImage, Place::after(branch));
+        }
         let back = match self.pause.take() {
             // It was taken in place of the return from another.
             Some(Pause { at, why: Why::Exception }) if branch.end == 0 => at,
@@ -66,7 +76,7 @@ impl<T> ThreadStack<T> {
         if branch.ends_trace() {
             self.pause = Some(Pause { at: back, why: Why::Exception });
         } else {
-            self.frames.push(Entry::Exception, Place::target(branch), back, watcher);
+            self.frames.push(Entry::Exception, handler, back, watcher);
         }
     }
 
@@ -145,7 +155,7 @@ impl<T> ThreadStack<T> {
             self.doubt.take_if(|doubt| *doubt == Doubt::Loss);
         } else if !to.is_kernel() && self.is_outdated(pause.at, to, system) {
             self.restart(to, watcher);
-        } else if pause.why == Why::Exception && pause.at.has_code(system) {
+        } else if pause.why == Why::Exception && !is_imageless(pause.at, system) {
             self.divert(pause.at, to, system, watcher);
         } else if to.has_code(system) {
             self.rejoin(pause, to, system, watcher);
@@ -159,7 +169,7 @@ impl<T> ThreadStack<T> {
         match self.doubt {
             _ if system_call_before(at, system) == Some(SystemCall::Exec) => true,
             // Sparse timestamps can give the news late, and then a function's entry is a signal handler's.
-            Some(Doubt::Exec) => !(at.has_code(system) && to.is_entry(system)),
+            Some(Doubt::Exec) => is_imageless(at, system) || !to.is_entry(system),
             doubt => doubt.is_some(),
         }
     }
@@ -225,6 +235,12 @@ impl<T> ThreadStack<T> {
             self.rejoin(Pause { at: back, why: Why::Unseen }, to, system, watcher);
         }
     }
+}
+
+/// Whether an exception's return address has no code. Straight after a branch its mapping is that of the
+/// branch, which need not hold it.
+fn is_imageless(back: Place, system: &System) -> bool {
+    back.region.is_none_or(|region| system.dso(region).file().is_none() && !back.has_code(system))
 }
 
 fn is_in_same_function(one: Place, other: Place, system: &System) -> bool {

@@ -99,7 +99,7 @@ impl<T> ThreadStack<T> {
             (Role::Leap, _) => self.leap(branch, system, watcher),
             (Role::Return(_) | Role::Escape, _) => self.escape(branch, role == Role::Escape, system, watcher),
             (_, Kind::Begin) => self.resume(to, branch.isa, system, watcher),
-            (_, Kind::SystemCall | Kind::Trap | Kind::Interrupt) => self.exception(branch, watcher),
+            (_, Kind::SystemCall | Kind::Trap | Kind::Interrupt) => self.exception(branch, system, watcher),
             (_, Kind::SystemReturn | Kind::ExceptionReturn) => self.exception_return(branch, system, watcher),
             _ => self.stop(branch, system, watcher),
         }
