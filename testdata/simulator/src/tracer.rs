@@ -79,6 +79,8 @@ impl Tracer {
             self.encoder.flush(end);
             self.state = State::Overflowed(self.rng.u32(20..200));
             self.blocks_to_overflow = blocks_to_overflow(&self.mode, &mut self.rng);
+            // It is a loss even if the trace unit recovers before the next block.
+            return None;
         }
         Some(self.segment)
     }
