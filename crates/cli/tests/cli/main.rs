@@ -23,3 +23,4 @@ mod script;
 mod snapshots;
 mod tracepoints;
 mod troubles;
+mod truth;
