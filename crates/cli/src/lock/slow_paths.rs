@@ -104,7 +104,7 @@ impl<F: FnMut(Wait) + Send> CallSink for Finder<'_, F> {
         };
         let Some(kind) = part.and_then(Part::kind) else { return frame };
         let is_system_call = kind == Kind::FUTEX && call.function.is_kernel();
-        if !frame.is_within && !(is_system_call && frame.serves_user_lock) {
+        if !(frame.is_within || is_system_call && frame.serves_user_lock) {
             let caller = if is_system_call { frame.user.or(frame.back) } else { frame.back };
             (frame.attempt, frame.is_within) =
                 (Some(Attempt { kind, function, caller, start: call.at }), true);
