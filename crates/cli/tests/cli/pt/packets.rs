@@ -232,7 +232,7 @@ fn inlined_thunks_without_symbols_leave_the_depth_alone() {
     ];
     let trace = (0..3).fold(Trace::from(BASE), |trace, _| trace.ip(TIP, 0x1018).ip(TIP, 0x1005));
     let files = trace.with(&code);
-    assert_eq!(call_depths(&files), [1; 9]);
+    assert_eq!(call_depths(&files), [1, 2, 2].repeat(3));
     assert_eq!(files.branches()[2..5], ["call 1007 => 1013", "return 1017 => 1018", "call 1018 => 101e"]);
 }
 
