@@ -1,5 +1,6 @@
 """Keeps the memcached on a Unix socket busy from 16 connections, then shuts it down."""
 
+import contextlib
 import os
 import socket
 import sys
@@ -40,4 +41,6 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    # The server is stopped as soon as its trace is long enough.
+    with contextlib.suppress(ConnectionError, FileNotFoundError):
+        main(sys.argv[1])

@@ -56,9 +56,9 @@ pub fn decode(capture: &Capture, code: &[(u64, Vec<u8>)]) -> Result<()> {
         let (name, full) =
             (sys::OCSD_BUILTIN_DCD_ETMV4I.as_ptr().cast(), sys::OCSD_CREATE_FLG_FULL_DECODER as i32);
         // SAFETY: the tree is live, and the configuration is the one that this decoder takes.
-        ensure!(
-            unsafe { sys::ocsd_dt_create_decoder(tree, name, full, (&raw const config).cast(), &mut 0) } == 0
-        );
+        let error =
+            unsafe { sys::ocsd_dt_create_decoder(tree, name, full, (&raw const config).cast(), &mut 0) };
+        ensure!(error == 0);
     }
     let any = sys::_ocsd_mem_space_acc_t_OCSD_MEM_SPACE_ANY;
     // SAFETY: the tree is live until the end of this block, and the code and the trace outlive it.

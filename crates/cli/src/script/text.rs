@@ -182,8 +182,8 @@ impl Pen<'_> {
     pub fn column(self, width: usize, label: Option<(usize, &[u8], usize)>) -> Self {
         match width {
             0 => {}
-            ..=64 => self.0[..64].fill(b' '),
-            ..=SLACK => self.0[..SLACK].fill(b' '),
+            1..=64 => self.0[..64].fill(b' '),
+            65..=SLACK => self.0[..SLACK].fill(b' '),
             _ => self.0[..width].fill(b' '),
         }
         if let Some((indent, label, length)) = label {

@@ -144,7 +144,8 @@ fn a_filter_keeps_the_lines_that_it_matches_at_their_true_depth() {
     let tid = simulation.truth.threads.keys().last().unwrap().to_string();
     let (start, stop) = (column(&whole[whole.len() / 3], 2), column(&whole[whole.len() / 2], 2));
     let symbol = whole[whole.len() / 2].rsplit_once(' ').unwrap().1.to_owned();
-    let cases: [(String, &dyn Fn(&str) -> bool); 4] = [
+    type Matches<'a> = &'a dyn Fn(&str) -> bool;
+    let cases: [(String, Matches); 4] = [
         (format!("--tid {tid}"), &|line| column(line, 0) == tid),
         ("--cpu 1-2".into(), &|line| column(line, 1) != "[000]"),
         (format!("--time {start},{stop}"), &|line| (&start..=&stop).contains(&&column(line, 2))),

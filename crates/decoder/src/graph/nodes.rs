@@ -19,11 +19,13 @@ const CAPACITY: usize = 1 << 22;
 const PAGE: usize = 256;
 const SHARDS: usize = 32;
 
+type SitePage = [[AtomicU64; 4]; PAGE];
+
 pub(crate) struct Nodes {
     /// Of fixed size, so that it never moves. Memory is only committed as it is used.
     links: Box<[AtomicU64; CAPACITY]>,
     /// A site is written before any link leads to it.
-    sites: Box<[OnceLock<Box<[[AtomicU64; 4]; PAGE]>>]>,
+    sites: Box<[OnceLock<Box<SitePage>>]>,
     pages_taken: AtomicUsize,
     /// The first node of the chain at each place.
     pub(super) chains: DashMap<(Option<RegionId>, Location), Cursor, FxBuildHasher>,

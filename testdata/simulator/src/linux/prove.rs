@@ -125,8 +125,11 @@ fn without_cpu(line: &str) -> Option<String> {
     Some(format!("{tid}{rest}\n"))
 }
 
+/// An address and its symbol.
+type Named<'a> = (u64, &'a str);
+
 /// A line's thread, the first word of its flags, and the address and name of its source and target.
-fn parse(line: &str) -> Option<(Tid, &str, [(u64, &str); 2])> {
+fn parse(line: &str) -> Option<(Tid, &str, [Named<'_>; 2])> {
     let words: Vec<_> = line.split_whitespace().collect();
     let [tid, flag, .., from, source, "=>", to, target] = words[..] else { return None };
     let [from, to] = [from, to].map(|address| u64::from_str_radix(address, 16).ok());
