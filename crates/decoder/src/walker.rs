@@ -7,6 +7,8 @@ use crate::{Branch, BranchId, Cause, Kind, Scope};
 
 /// How far the trace may place an instruction ahead of the last known one, in bytes of straight code.
 pub(crate) const REACH: u64 = 1 << 20;
+/// How many such bytes each byte of trace pays for. Without that, a few packets could cost seconds.
+const REACH_PER_BYTE: u64 = 1024;
 
 /// Where execution is.
 #[derive(Clone, Copy, Debug)]
@@ -27,12 +29,14 @@ pub(crate) struct Walker<'a> {
     pub position: Position,
     graph: &'a mut Graph,
     recorder: Recorder<'a>,
+    /// The bytes of code that have been run through and not paid for, as of an offset in the trace.
+    debt: (u64, u64),
 }
 
 impl<'a> Walker<'a> {
     pub fn new(graph: &'a mut Graph, recorder: Recorder<'a>) -> Self {
         graph.set_view(recorder.view());
-        Self { position: Position::Lost, graph, recorder }
+        Self { position: Position::Lost, graph, recorder, debt: (0, 0) }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -55,6 +59,16 @@ impl<'a> Walker<'a> {
 
     pub fn awaits_target(&self) -> bool {
         matches!(self.position, Position::Indirect(_) | Position::Pending(_))
+    }
+
+    /// Whether the trace so far is long enough to pay for running through `bytes` more of code.
+    pub fn afford(&mut self, bytes: u64) -> bool {
+        let ((debt, since), offset) = (self.debt, self.recorder.offset);
+        let debt = debt.saturating_sub(offset.saturating_sub(since).saturating_mul(REACH_PER_BYTE)) + bytes;
+        if debt <= REACH {
+            self.debt = (debt, offset);
+        }
+        debt <= REACH
     }
 
     /// Makes sure that there is code to run next, and returns its node.
@@ -144,6 +158,11 @@ impl<'a> Walker<'a> {
     pub fn run_to(&mut self, address: u64) -> Option<(Branch, Option<Instruction>)> {
         let mut run = self.leave()?;
         let mut last = None;
+        let distance = address.wrapping_sub(run.end);
+        if distance < REACH && !self.afford(distance) {
+            self.recorder.report(Cause::WrongCode, run.end);
+            return Some((run, last));
+        }
         let mut code = Instructions::new(self.recorder.around.traced, run.region, run.next());
         while (1..REACH).contains(&address.wrapping_sub(run.end)) {
             let Some(instruction) = code.next() else {
@@ -170,7 +189,7 @@ impl<'a> Walker<'a> {
         let mut run = self.graph.run_before(node);
         let mut code = Instructions::new(self.recorder.around.traced, run.region, run.next());
         for left in (0..count).rev() {
-            let instruction = code.next()?;
+            let instruction = code.next().filter(|it| self.afford(it.size.into()))?;
             run.extend(&instruction);
             match instruction.flow {
                 _ if left == 0 => return Some((run, instruction)),

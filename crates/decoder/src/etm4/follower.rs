@@ -264,12 +264,12 @@ impl<'a> Follower<'a> {
     /// Every branch before `source` was not taken, and the one there was.
     fn source_address(&mut self, source: Address) {
         self.imply_target();
-        let in_reach = |walker: &Walker| match walker.position {
-            Position::At(node) => source.value.wrapping_sub(walker.graph().run_before(node).end) < REACH,
-            Position::Before(location) => source.value.wrapping_sub(location.address) < REACH,
-            _ => false,
+        let distance = match self.walker.position {
+            Position::At(node) => source.value.wrapping_sub(self.walker.graph().run_before(node).end),
+            Position::Before(location) => source.value.wrapping_sub(location.address),
+            _ => REACH,
         };
-        if !in_reach(&self.walker) {
+        if distance >= REACH || !self.walker.afford(distance) {
             if !matches!(self.walker.position, Position::Lost) {
                 self.stop(Cause::MissingAddress);
             }
@@ -293,7 +293,7 @@ impl<'a> Follower<'a> {
     /// `instructions` ran and led to `next`. The path is known only if no branch can lie inside it.
     fn q(&mut self, instructions: u32, next: Location) {
         self.imply_target();
-        if let Some((run, last)) = self.walker.look_ahead(instructions.min(REACH as u32))
+        if let Some((run, last)) = self.walker.look_ahead(instructions)
             && (matches!(last.flow, Flow::Branch { .. }) || last.end() == next.address)
         {
             let (kind, flags) = match last.flow {

@@ -7,7 +7,9 @@ use super::packet::Packet;
 use crate::graph::Outcomes;
 
 /// The deepest speculation that is believed. Real trace units stay below a few hundred.
-const DEPTH_LIMIT: u32 = 1 << 16;
+pub(crate) const DEPTH_LIMIT: u32 = 1 << 10;
+/// The most packets that are held back, since each cancel or mispredict may look at them all.
+const HELD_LIMIT: usize = 1 << 12;
 
 enum Element {
     /// A P0 element: the unit that is committed and cancelled.
@@ -17,7 +19,7 @@ enum Element {
     Other(Packet),
 }
 
-/// The packets commit or cancel more than there is.
+/// The packets commit or cancel more than there is, or leave too much uncommitted.
 pub(super) struct Overrun;
 
 #[derive(Default)]
@@ -42,6 +44,12 @@ impl Speculation {
         features: &Features,
         certain: &mut Vec<Packet>,
     ) -> Result<(), Overrun> {
+        if self.elements.len() >= HELD_LIMIT {
+            self.release(certain);
+            if self.elements.len() >= HELD_LIMIT {
+                return Err(Overrun);
+            }
+        }
         let (mut commit, mut cancel, mut mispredict) = (0, 0, false);
         match packet {
             Packet::Atoms(atoms) => self.push_atoms(atoms),

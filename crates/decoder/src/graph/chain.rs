@@ -7,8 +7,10 @@ use super::site::Site;
 use crate::isa::{Flow, Instructions, Location, may_fall_through};
 use crate::{Branch, Code, Flags, Isa, Kind};
 
-/// About the most instructions in one chain, so that a jump into data is cheap, and its length fits 16 bits.
-const RUN_LIMIT: u32 = 4000;
+/// A chain of this many instructions ends with its page, so that its length fits 16 bits, and jumps
+/// into data soon meet chains that are known.
+const LONG_RUN: u32 = 1000;
+const PAGE: u64 = 4096;
 
 /// The nodes of a chain, each with the reason that its link is not ready.
 #[derive(Default)]
@@ -28,8 +30,12 @@ impl Chain {
         let mut run = Branch::empty(start.address, region, start.isa);
         let mut is_impossible = false;
         let mut instructions = Instructions::new(code, region, start);
-        while run.instructions < RUN_LIMIT {
-            instructions.skip_plain(&mut run);
+        loop {
+            if run.instructions < LONG_RUN {
+                instructions.skip_plain(&mut run);
+            } else if run.from / PAGE != run.end / PAGE {
+                break;
+            }
             let Some(instruction) = instructions.next() else { break };
             run.extend(&instruction);
             match instruction.flow {
