@@ -304,6 +304,10 @@ impl Follower<'_> {
             .map_or(0, |at| at.position)
             .max(batch.events.last().map_or(0, |at| at.position));
         while batch.branches.len() > dated && batch.branches.pop_if(|id| round.contains(id)).is_some() {}
+        // It went round until the list was full, and the list must not double with each loop.
+        if !std::mem::replace(&mut self.has_looped, true) {
+            batch.branches.shrink_to_fit();
+        }
         let lowest = round.iter().map(|&id| self.recorder.around.table[id].to).min();
         self.lose(Cause::EndlessLoop, lowest.unwrap_or(address));
     }

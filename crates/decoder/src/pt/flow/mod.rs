@@ -45,6 +45,8 @@ pub(super) struct Follower<'a> {
     position: Position,
     returns: Returns,
     compresses_returns: bool,
+    /// Whether an endless loop has been met, after which the fast loop is not trusted with this chunk.
+    has_looped: bool,
     /// The mapping that was last reported to have no image, while execution has stayed in such code.
     unreadable: Option<RegionId>,
     /// Whether the running thread is known to be past the kernel's switch to it.
@@ -64,6 +66,7 @@ impl<'a> Follower<'a> {
             position: Position::Unsynced,
             returns: Returns::default(),
             compresses_returns: config.return_compression,
+            has_looped: false,
             unreadable: None,
             is_switched_in: false,
         }
@@ -85,6 +88,7 @@ impl<'a> Follower<'a> {
         if let Position::At(node) = self.position
             && !self.dating.is_due()
             && !self.in_transaction
+            && !self.has_looped
         {
             let (graph, returns) = (&*self.graph, &mut self.returns);
             let branches = &mut self.recorder.batch.branches;
