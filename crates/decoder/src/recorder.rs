@@ -159,8 +159,10 @@ impl<'a> Recorder<'a> {
     /// Records a timestamp, and returns the new scope if time has ended the old one.
     pub fn stamp(&mut self, time: u64) -> Option<Scope> {
         self.batch.stamps.push(self.here(time));
-        let is_first = self.time.replace(time).is_none();
-        (is_first || time >= self.scope.until).then(|| self.around.traced.scope(&self.context, self.time))
+        // After a step back this long, the scope may be that of a damaged timestamp.
+        const WILD: u64 = 100_000;
+        let is_fresh = self.time.replace(time).is_none_or(|last| last.saturating_sub(time) > WILD);
+        (is_fresh || time >= self.scope.until).then(|| self.around.traced.scope(&self.context, self.time))
     }
 
     /// Records the processor's context, and returns the scope that goes with it.

@@ -10,7 +10,7 @@ use decoder::Event;
 use image::Thread;
 
 use crate::piece::{Piece, Span};
-use crate::{Session, Timing};
+use crate::{Session, Timing, time};
 
 /// The most branches in a span, which bounds what one can expand to.
 const LONGEST_SPAN: usize = 1 << 14;
@@ -84,6 +84,9 @@ impl<'a> Merger<'a> {
             });
         }
         let lane = &mut self.lanes[index];
+        if let Some(first) = piece.batch.stamps.first() {
+            lane.latest = time::floor(lane.latest, first.value);
+        }
         piece.times.iter_mut().take_while(|time| **time < lane.latest).for_each(|time| *time = lane.latest);
         lane.latest = piece.times.last().copied().unwrap_or(lane.latest);
         self.held += piece.batch.branches.len();

@@ -28,7 +28,7 @@ pub(crate) struct Piece {
 
 impl Piece {
     pub fn new(
-        Decoded { stream, source, batch, start }: Decoded,
+        Decoded { stream, source, mut batch, start }: Decoded,
         session: &Session,
         weights: &mut Weights,
     ) -> Self {
@@ -38,6 +38,7 @@ impl Piece {
             Timing::None => Vec::new(),
             _ if is_interpolated => {
                 weights.update(session.branches());
+                time::drop_wild(&mut batch.stamps);
                 time::interpolated(&batch, weights, start)
             }
             _ => time::stepped(&batch, start),

@@ -10,6 +10,8 @@ use crate::catalog::Weights;
 /// Nanoseconds an instruction where only one side has a timestamp. No core is faster, so such an
 /// estimate never overtakes a real time.
 const FASTEST: f64 = 0.1;
+/// Time that goes back by more than this many nanoseconds shows that what came before was damaged.
+const WILD: u64 = 100_000;
 
 /// What to make of the timestamps in a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,20 +80,46 @@ impl Timing {
     }
 }
 
-/// Times for a protocol whose timestamps date what follows them. They never go back.
+/// The time that `time` must not precede, given that `latest` has been seen.
+pub(crate) fn floor(latest: u64, time: u64) -> u64 {
+    if latest.saturating_sub(time) > WILD { 0 } else { latest }
+}
+
+/// Drops the fewest timestamps that leave the rest in order, so that a damaged one spoils no others.
+pub(crate) fn drop_wild(stamps: &mut Vec<At<u64>>) {
+    if stamps.is_sorted_by_key(|stamp| stamp.value) {
+        return;
+    }
+    // For each length, the stamp that ends the sorted sequence of that length which ends lowest.
+    let mut ends = Vec::<usize>::new();
+    let mut before = Vec::with_capacity(stamps.len());
+    for (index, stamp) in stamps.iter().enumerate() {
+        let length = ends.partition_point(|&end| stamps[end].value <= stamp.value);
+        before.push(ends[..length].last().copied());
+        match ends.get_mut(length) {
+            Some(end) => *end = index,
+            None => ends.push(index),
+        }
+    }
+    let kept = std::iter::successors(ends.last().copied(), |&index| before[index]);
+    *stamps = kept.map(|index| stamps[index]).collect();
+    stamps.reverse();
+}
+
+/// Times for a protocol whose timestamps date what follows them. Only damage makes them go back.
 pub(crate) fn stepped(batch: &Batch, start: u64) -> Vec<u64> {
     let mut times = Vec::with_capacity(batch.branches.len());
     let mut now = batch.stamps.first().map_or(start, |stamp| stamp.value);
     for stamp in &batch.stamps {
         times.resize(stamp.position.min(batch.branches.len()), now);
-        now = now.max(stamp.value);
+        now = floor(now, stamp.value).max(stamp.value);
     }
     times.resize(batch.branches.len(), now);
     times
 }
 
 /// Times for a protocol whose timestamps date the instruction before them. Those in between are
-/// spread by cycle counts where there are any, and otherwise by instructions.
+/// spread by cycle counts where there are any, and otherwise by instructions. They must be in order.
 pub(crate) fn interpolated(batch: &Batch, weights: &Weights, start: u64) -> Vec<u64> {
     let count = batch.branches.len();
     if batch.stamps.is_empty() {
@@ -105,10 +133,7 @@ pub(crate) fn interpolated(batch: &Batch, weights: &Weights, start: u64) -> Vec<
         // A timestamp that comes straight after a pause dates the restart, not the branch before it.
         let precedes = |at: &&At<Notice>| (at.position, at.value.time) < (stamp.position, Some(stamp.value));
         let pause = std::iter::from_fn(|| pauses.next_if(precedes)).last().map(|at| at.position.min(count));
-        let stamp = At {
-            position: stamp.position.min(count),
-            value: stamp.value.max(last.map_or(0, |last| last.value)),
-        };
+        let stamp = At { position: stamp.position.min(count), ..*stamp };
         let from = last.map_or(0, |last| last.position);
         let pause = pause.filter(|&at| at >= from);
         let counted =
@@ -148,7 +173,7 @@ impl Spreader<'_> {
         let mut instructions = 0;
         for (slot, &id) in self.times[range.clone()].iter_mut().zip(&self.batch.branches[range]) {
             instructions += self.weights.of(id).instructions as i64;
-            *slot = time.wrapping_add((instructions as f64 * rate) as i64 as u64);
+            *slot = time.saturating_add((instructions as f64 * rate) as i64 as u64);
         }
     }
 
@@ -175,7 +200,8 @@ impl Spreader<'_> {
             let mut passed = 0.0;
             for count in cycles {
                 passed += f64::from(count.value);
-                let time = from.value + ((to.value - from.value) as f64 * (passed / total)) as u64;
+                let time =
+                    from.value.saturating_add(((to.value - from.value) as f64 * (passed / total)) as u64);
                 let position = count.position.max(reached.position);
                 self.evenly(reached.position..position, reached.value, time);
                 reached = At { position, value: time };

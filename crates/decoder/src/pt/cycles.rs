@@ -55,7 +55,7 @@ impl Cycles {
     }
 
     fn estimate(&mut self, timer: &Timer) -> u64 {
-        let total = timer.cycles_in(timer.now - self.since).max(self.estimated);
+        let total = timer.cycles_in(timer.now.saturating_sub(self.since)).max(self.estimated);
         total - std::mem::replace(&mut self.estimated, total)
     }
 }

@@ -9,6 +9,8 @@ use super::parser::Parser;
 const TSC_BITS: u32 = 56;
 /// A measured cycle that is longer than this many nominal ones includes time that the core was stopped.
 const SLOWEST: f64 = 1.25;
+/// A TSC packet that is more ticks than this behind the time shows that the time came from damaged trace.
+const SLIP: u64 = 1 << 16;
 
 /// The crystal clock, which MTC packets count.
 #[derive(Clone, Copy)]
@@ -46,7 +48,7 @@ pub(super) fn whole_tsc(low: u64, reference: u64) -> u64 {
 pub(super) struct Timer {
     config: PtConfig,
     reference: u64,
-    /// The time in TSC ticks, or 0 before the first TSC packet. It never goes back.
+    /// The time in TSC ticks, or 0 before the first TSC packet. Only damage makes it go back.
     pub now: u64,
     /// The last TSC packet, which can be a little before `now`.
     pub tsc: u64,
@@ -66,7 +68,8 @@ impl Timer {
     /// `reference` is any TSC value within months of the trace.
     pub fn new(config: PtConfig, reference: u64) -> Self {
         Self {
-            config,
+            // The setting has four bits.
+            config: PtConfig { mtc_period: config.mtc_period.map(|period| period & 0xf), ..config },
             reference,
             now: 0,
             tsc: 0,
@@ -94,6 +97,9 @@ impl Timer {
             Packet::Mtc(mtc) => self.crystal.as_mut().map(|crystal| crystal.advance(mtc, &self.config)),
             Packet::Tsc(low) => {
                 (self.tsc, self.crystal) = (whole_tsc(low, self.reference), None);
+                if self.now.saturating_sub(self.tsc) > SLIP {
+                    (self.now, self.anchor) = (0, 0);
+                }
                 Some(self.tsc)
             }
             _ => {

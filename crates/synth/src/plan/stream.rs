@@ -4,7 +4,7 @@ use bytes::{Buf, BytesMut};
 use capture::{Buffer, Moment, SourceId, Tid};
 use decoder::{Cause, Chunk, Ending, Split};
 
-use crate::Session;
+use crate::{Session, time};
 
 /// How far to look for a split that keeps interpolated times exact, before taking any.
 const PATIENCE: usize = 64 << 10;
@@ -152,8 +152,9 @@ impl Stream {
             offset: self.offset,
         };
         let margin = if self.lead_in == 0 { BACKDATING } else { 0 };
-        let first = job.chunk(session).start_time().map_or(0, |time| time.saturating_sub(margin));
-        self.floor = self.floor.max(first);
+        if let Some(first) = job.chunk(session).start_time() {
+            self.floor = time::floor(self.floor, first).max(first.saturating_sub(margin));
+        }
         self.searched = 0;
         job.start = self.floor;
         job
