@@ -1,6 +1,7 @@
 //! Decoding through OpenCSD: for ETMv3, PTM, STM and ITM, and as the reference for ETMv4 and ETE.
 
 mod element;
+mod guard;
 mod joiner;
 mod listing;
 mod tree;

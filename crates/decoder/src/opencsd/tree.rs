@@ -8,6 +8,7 @@ use opencsd_sys as sys;
 use parking_lot::Mutex;
 
 use super::element::{self, Element};
+use super::guard::Guard;
 use crate::{Cause, Location};
 
 /// OpenCSD keeps its trees and its error log in globals that it does not lock.
@@ -17,9 +18,8 @@ static LIBRARY: Mutex<()> = Mutex::new(());
 const ID: u32 = 0x10;
 /// How many bytes are decoded before the client is asked whether it has had enough.
 const STEP: usize = 4096;
-/// OpenCSD allocates for each element that ETMv4 says is speculative at a sync point. Real trace
-/// has a few hundred at most, but damaged trace can claim billions.
-const MAX_UNSEEN: u32 = 4096;
+/// OpenCSD can read up to 128 bytes past its input when it reports PTM or STM bytes that are not in sync.
+const SLACK: usize = 256;
 
 /// What a client is told of.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,10 +88,10 @@ pub(super) struct Unsupported;
 /// Decodes `bytes`, until they end or the client is done.
 pub(super) fn run<C: Client>(bytes: &[u8], depth: Depth, client: &mut C) -> Result<(), Unsupported> {
     let _library = LIBRARY.lock();
+    let (mut guard, is_etm4) = (Guard::default(), matches!(client.protocol(), Protocol::Etm4(_)));
     let tree = Tree::new(client.protocol(), depth)?;
-    let is_etm4 = matches!(client.protocol(), Protocol::Etm4(_));
     let context = std::ptr::from_mut(client);
-    // SAFETY: the tree is live, and is destroyed before `client`'s borrow ends. The callbacks are
+    // SAFETY: the tree is live, and is destroyed before `guard` is or `client`'s borrow ends. The callbacks are
     // instantiated for the type that `context` points to, and have the signatures that OpenCSD expects.
     unsafe {
         if depth != Depth::Packets {
@@ -99,9 +99,12 @@ pub(super) fn run<C: Client>(bytes: &[u8], depth: Depth, client: &mut C) -> Resu
             let any = sys::_ocsd_mem_space_acc_t_OCSD_MEM_SPACE_ANY;
             sys::ocsd_dt_add_callback_mem_acc(tree.0, 0, u64::MAX, any, Some(on_read::<C>), context.cast());
         }
-        if depth != Depth::Elements || is_etm4 {
-            let (role, callback) =
-                (sys::_ocsd_c_api_cb_types_OCSD_C_API_CB_PKT_MON, on_packet::<C> as *mut c_void);
+        let role = sys::_ocsd_c_api_cb_types_OCSD_C_API_CB_PKT_MON;
+        if is_etm4 {
+            let (callback, guard) = (screen as *mut c_void, &raw mut guard);
+            sys::ocsd_dt_attach_packet_callback(tree.0, ID as u8, role, callback, guard.cast());
+        } else if depth != Depth::Elements {
+            let callback = on_packet::<C> as *mut c_void;
             sys::ocsd_dt_attach_packet_callback(tree.0, ID as u8, role, callback, context.cast());
         }
     }
@@ -222,6 +225,12 @@ impl Tree {
         }
         let flags = match self.1 {
             Depth::Packets => sys::OCSD_CREATE_FLG_PACKET_PROC,
+            // Left to reset itself after an error, the ETMv4 decoder frees an element that it is still using.
+            Depth::Elements
+                if [sys::OCSD_BUILTIN_DCD_ETMV4I.as_slice(), sys::OCSD_BUILTIN_DCD_ETE].contains(&name) =>
+            {
+                sys::OCSD_CREATE_FLG_FULL_DECODER | sys::OCSD_OPFLG_PKTDEC_HALT_BAD_PKTS
+            }
             Depth::Elements | Depth::Both => sys::OCSD_CREATE_FLG_FULL_DECODER,
         } as i32;
         // SAFETY: the tree is live, `name` is one of OpenCSD's own C strings, and `config` is copied.
@@ -245,7 +254,9 @@ impl Tree {
         bytes: &[u8],
     ) -> (sys::ocsd_datapath_resp_t, usize) {
         let (length, mut used) = (bytes.len().min(STEP) as u32, 0);
-        // SAFETY: the tree is live, and reads at most `length` bytes.
+        let padded = (bytes.len() < STEP + SLACK).then(|| [bytes, &[0; SLACK]].concat());
+        let bytes = padded.as_deref().unwrap_or(bytes);
+        // SAFETY: the tree is live, and reads at most `SLACK` bytes more than `length`.
         let response = unsafe {
             sys::ocsd_dt_process_data(self.0, operation, offset as u32, length, bytes.as_ptr(), &mut used)
         };
@@ -274,6 +285,24 @@ unsafe extern "C" fn on_read<C: Client>(
     client.read(address, into) as u32
 }
 
+/// Turns a packet that the decoder would not survive into a bad one, on its way there.
+unsafe extern "C" fn screen(
+    guard: *mut Guard,
+    operation: sys::ocsd_datapath_op_t,
+    _: u32,
+    packet: *mut sys::ocsd_etmv4_i_pkt,
+    _: u32,
+    _: *const u8,
+) {
+    // SAFETY: `run` registered a guard. A packet is the parser's own, which it is not using meanwhile.
+    let (guard, packet) = unsafe { (&mut *guard, packet.as_mut()) };
+    if let Some(packet) = packet.filter(|_| operation == sys::_ocsd_datapath_op_t_OCSD_OP_DATA)
+        && !guard.admits(packet)
+    {
+        packet.type_ = sys::_ocsd_etmv4_i_pkt_type_ETM4_PKT_I_BAD_SEQUENCE;
+    }
+}
+
 unsafe extern "C" fn on_packet<C: Client>(
     client: *const c_void,
     operation: sys::ocsd_datapath_op_t,
@@ -294,13 +323,7 @@ unsafe extern "C" fn on_packet<C: Client>(
         Protocol::Ptm(_) => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_PTM,
         Protocol::Stm { .. } => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_STM,
         Protocol::Itm { .. } => sys::_ocsd_trace_protocol_t_OCSD_PROTOCOL_ITM,
-        Protocol::Etm4(_) => {
-            // SAFETY: this is OpenCSD's own mutable packet, which it goes on to decode when we return.
-            let depth = unsafe { &mut (*parsed.cast_mut().cast::<sys::ocsd_etmv4_i_pkt>()).curr_spec_depth };
-            *depth = MAX_UNSEEN.min(*depth);
-            return;
-        }
-        Protocol::Pt(_) => return,
+        Protocol::Etm4(_) | Protocol::Pt(_) => return,
     };
     client.packet(offset, Packet { bytes, protocol, parsed });
 }
