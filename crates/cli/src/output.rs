@@ -9,6 +9,9 @@ use std::os::fd::AsFd;
 
 pub use file::{OutputFile, remove_on_signal};
 
+/// Deeper frames are indented no further, or runaway recursion would print the square of its depth.
+pub const DEEPEST_INDENT: u32 = 4096;
+
 /// Standard output, without the line buffering that would search every byte for a newline.
 pub fn stdout() -> io::Result<File> {
     Ok(io::stdout().as_fd().try_clone_to_owned()?.into())

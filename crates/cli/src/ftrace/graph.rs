@@ -154,7 +154,7 @@ impl<'a> GraphTracer<'a> {
             }
             None => line.text(NO_DURATION),
         }
-        line.spaces(2 * brace.standing.depth as usize);
+        line.spaces(2 * brace.standing.depth.min(crate::output::DEEPEST_INDENT) as usize);
         line.text(before);
         if is_named {
             line.text(self.selection.name(brace.standing.function));

@@ -14,8 +14,12 @@ use super::layout::{Layout, Width};
 use super::pieces::{BranchTexts, Pieces};
 use super::sink::{Sink, WRITE_SIZE};
 use super::text::{Page, Pen, SLACK};
+use crate::output::DEEPEST_INDENT;
 
-const INDENT: u32 = 4;
+#[inline]
+fn indent(depth: u32) -> u32 {
+    4 * depth.min(DEEPEST_INDENT)
+}
 
 /// How many branches are printed between checks of the page.
 const BATCH: usize = 256;
@@ -63,7 +67,7 @@ impl<'a> SpanPrinter<'a> {
                 (span.branches(), depths.split_off(..span.turns().len()).unwrap_or_default());
             lengths.extend(span.turns().zip(depths).map(|(position, depth)| {
                 let label = self.texts.get(branches[position], &self.columns).label;
-                u32::from(label > 0) * (depth * INDENT + label)
+                u32::from(label > 0) * (indent(*depth) + label)
             }));
         }
     }
@@ -83,7 +87,7 @@ impl<'a> SpanPrinter<'a> {
         let head = &mut self.heads[span.source().0 as usize];
         head.show(Who { thread: span.thread, cpu: span.cpu(), time: 0 }, &columns.format.branches, *columns);
         while positions.len() > 0 {
-            let deepest = depths.iter().take(BATCH).max().map_or(0, |depth| depth * INDENT) as usize;
+            let deepest = depths.iter().take(BATCH).max().map_or(0, |&depth| indent(depth)) as usize;
             let widest = to.layout.width.get().max(deepest);
             let count = if to.page.keeps_starts() { 1 } else { (WRITE_SIZE / (widest + 1)).clamp(1, BATCH) };
             let batch = positions.clone().take(count);
@@ -167,8 +171,8 @@ impl Lines<'_, '_> {
                 text = &text[lead as usize..];
             }
             if label > 0 {
-                width.fit(depth * INDENT + label);
-                pen = pen.column(width.get(), Some(((depth * INDENT) as usize, text, label as usize)));
+                width.fit(indent(depth) + label);
+                pen = pen.column(width.get(), Some((indent(depth) as usize, text, label as usize)));
                 text = &text[label as usize..];
             } else {
                 pen = pen.column(width.get(), None);

@@ -4,14 +4,12 @@ use decoder::{Branch, Kind};
 use image::System;
 
 use super::clues::unwinds;
-use super::frames::{Evidence, Frames};
+use super::frames::{CASUAL_REACH, Evidence, Frames};
 use super::pause::Trampoline;
 use super::thread::ThreadStack;
 use super::watcher::{Entry, Exit, Watcher};
 use crate::Place;
 
-/// How many frames are searched on the mere chance that an indirect jump unwinds them.
-const CASUAL_REACH: usize = 1024;
 /// How many frames lie between a routine that switches stacks and the code that asked it to.
 const SWITCH_REACH: usize = 4;
 

@@ -1,5 +1,7 @@
 //! One stack of frames, and the search for the frame that execution has gone back to.
 
+use std::cell::Cell;
+
 use image::System;
 
 use super::watcher::{Entry, Exit, Watcher};
@@ -7,6 +9,10 @@ use crate::Place;
 
 /// The greatest depth. A stack that gets there starts again, as after a loss.
 pub const DEPTH_LIMIT: usize = 1 << 18;
+/// How many frames are searched on the mere chance that execution has gone back to one.
+pub(super) const CASUAL_REACH: usize = 1024;
+/// How many deeper searches of one stack may leave it nearly as deep, before no more are made.
+const VAIN_SEARCHES: u8 = 32;
 
 pub(super) struct Frame<T> {
     /// Where the frame returns to, if that is known. Its function is the frame below.
@@ -33,11 +39,13 @@ fn call_bit(return_address: u64) -> u64 {
 }
 
 /// The frames of one thread or fiber, outermost first. It is empty only before its first instruction.
-pub(super) struct Frames<T>(pub Vec<Frame<T>>);
+///
+/// The number is that of the deep searches that were in vain.
+pub(super) struct Frames<T>(pub Vec<Frame<T>>, Cell<u8>);
 
 impl<T> Default for Frames<T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self(Vec::new(), Cell::new(0))
     }
 }
 
@@ -125,6 +133,16 @@ impl<T> Frames<T> {
 
     /// The depth of the frame that execution goes on in at `target`, among the innermost `reach` that wait.
     pub fn find(&self, target: Place, evidence: Evidence, reach: usize, system: &System) -> Option<usize> {
+        let depth = self.depth();
+        let vain = if depth > CASUAL_REACH { self.1.get() } else { 0 };
+        let reach = if vain < VAIN_SEARCHES { reach } else { reach.min(CASUAL_REACH) };
+        let found = self.search(target, evidence, reach, system);
+        let is_vain = reach > CASUAL_REACH && found.is_none_or(|found| depth - found < depth / 16);
+        self.1.set(vain + u8::from(is_vain));
+        found
+    }
+
+    fn search(&self, target: Place, evidence: Evidence, reach: usize, system: &System) -> Option<usize> {
         let function = target.function(system).unwrap_or(target.address..target.address.saturating_add(1));
         let innermost = |holds: &dyn Fn(&Frame<T>, &Frame<T>) -> bool| {
             let pairs = self.0.windows(2).enumerate().rev().take(reach);
