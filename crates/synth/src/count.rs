@@ -21,7 +21,7 @@ impl Session {
                 *counts += everything(&decoded, weights);
                 *delivery.spare = decoded.batch;
             } else {
-                self.selected(decoded, &mut Weights::default(), |ids| {
+                self.selected(decoded, weights, |ids, weights| {
                     let chosen = |&&id: &&BranchId| self.selects_run(&self.branches()[id]);
                     *counts += ids.iter().filter(chosen).map(|&id| weights.of(id)).sum();
                 });
@@ -48,7 +48,7 @@ impl Session {
                     count(&decoded.batch.branches);
                     *spare = decoded.batch;
                 } else {
-                    self.selected(decoded, weights, |ids| count(ids));
+                    self.selected(decoded, weights, |ids, _| count(ids));
                 }
                 Ok(())
             },
@@ -72,14 +72,14 @@ impl Session {
     }
 
     /// Gives `take` the branches of the threads, CPUs and times that the filter selects.
-    fn selected(&self, decoded: Decoded, weights: &mut Weights, mut take: impl FnMut(&[BranchId])) {
+    fn selected(&self, decoded: Decoded, weights: &mut Weights, mut take: impl FnMut(&[BranchId], &Weights)) {
         let mut merger = Merger::new(self, std::num::NonZeroU64::MIN);
         merger.push(Piece { stream: crate::plan::StreamId(0), ..Piece::new(decoded, self, weights) });
         while let Some(merged) = merger.next(u64::MAX) {
             if let Merged::Span(span) = merged
                 && span.is_selected
             {
-                take(span.branches());
+                take(span.branches(), weights);
             }
         }
     }
