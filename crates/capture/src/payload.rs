@@ -9,6 +9,11 @@ use bytes::Bytes;
 /// No AUX area is larger, so a block that claims more is damaged.
 const MAX_BLOCK: u64 = 1 << 31;
 
+/// The most that so many `compressed` bytes are believed to stand for. zstd itself can reach 32,000 to 1.
+pub fn greatest_expansion(compressed: u64) -> u64 {
+    compressed.saturating_mul(1024).saturating_add(64 << 20)
+}
+
 /// A DSTREAM probe ends each block with eight bytes of its own.
 const DSTREAM_BLOCK: usize = 512;
 const DSTREAM_TRACE: usize = 504;
@@ -54,6 +59,14 @@ impl Payload {
         }
     }
 
+    /// The most bytes that it can really hold.
+    pub fn capacity(&self) -> u64 {
+        match self {
+            Self::Compressed(block, _) => greatest_expansion(block.frame.len() as u64),
+            _ => self.len() as u64,
+        }
+    }
+
     pub fn slice(&self, part: Range<usize>) -> Self {
         match self {
             Self::Plain(bytes) => Self::Plain(bytes.slice(part)),
@@ -90,7 +103,8 @@ pub fn strip_dstream(blocks: &[u8]) -> Bytes {
 fn decompress(frame: &[u8]) -> Bytes {
     let mut contents = Vec::new();
     // An error leaves the bytes before it, and the parts after them fail for being out of range.
-    let _ = zstd::Decoder::with_buffer(frame)
-        .and_then(|decoder| decoder.take(MAX_BLOCK).read_to_end(&mut contents));
+    let most = greatest_expansion(frame.len() as u64).min(MAX_BLOCK);
+    let _ =
+        zstd::Decoder::with_buffer(frame).and_then(|decoder| decoder.take(most).read_to_end(&mut contents));
     contents.into()
 }

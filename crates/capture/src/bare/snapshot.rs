@@ -17,6 +17,8 @@ use crate::{
 
 /// The file that makes a folder a snapshot.
 pub const SNAPSHOT_FILE: &str = "snapshot.ini";
+/// The most devices, buffers or dumps. Each can name the same large file, so their text does not bound them.
+const LIST_LIMIT: usize = 8192;
 
 /// Reads the snapshot whose `snapshot.ini` is `index`. It has a queue for each buffer, as listed.
 pub fn read_snapshot(index: &Path) -> Result<Capture> {
@@ -34,9 +36,13 @@ pub fn read_snapshot(index: &Path) -> Result<Capture> {
     let metadata = reader.ini(index.section("trace").require("metadata")?)?;
     let mut cores = FxHashMap::default();
     let mut units = Vec::new();
-    let mut dumps = Vec::new();
-    for (_, name) in index.section("device_list").entries {
+    let (mut dumps, mut dump_count) = (Vec::new(), 0);
+    let devices = index.section("device_list").entries;
+    check_count(&index, devices.len(), "devices")?;
+    for (_, name) in devices {
         let ini = reader.ini(name)?;
+        dump_count += ini.sections().filter(is_dump).count();
+        check_count(&index, dump_count, "memory dumps")?;
         let device = ini.section("device");
         let key = device.require("name")?.to_lowercase();
         match device.require("class")?.to_lowercase().as_str() {
@@ -57,7 +63,7 @@ pub fn read_snapshot(index: &Path) -> Result<Capture> {
         let core = core_of.get(&key).copied().flatten();
         reader.add_source(key, device, core);
     }
-    reader.add_dumps(dumps);
+    reader.add_dumps(dumps, &index)?;
     reader.add_buffers(&metadata)?;
     Ok(reader.finish())
 }
@@ -91,6 +97,10 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn ini(&mut self, name: &str) -> Result<Ini> {
         let path = find_file(self.folder, name);
+        // A pipe or a device might never end.
+        if path.exists() && !path.is_file() {
+            return Err(crate::Error::invalid(&path, "it is not a regular file; copy the snapshot again"));
+        }
         Ini::read(&path).inspect(|_| self.capture.inputs.others.push(path.clone()))
     }
 
@@ -106,7 +116,7 @@ impl Reader<'_> {
     }
 
     /// Gives the dumps of each core to its trace units. Those of other devices are everybody's.
-    fn add_dumps(&mut self, devices: Vec<(Option<Cpu>, Vec<MemoryDump>)>) {
+    fn add_dumps(&mut self, devices: Vec<(Option<Cpu>, Vec<MemoryDump>)>, index: &Ini) -> Result<()> {
         let mut units = FxHashMap::<Cpu, Vec<_>>::default();
         for (id, source) in (0..).map(SourceId).zip(&self.capture.sources) {
             source.cpu.into_iter().for_each(|cpu| units.entry(cpu).or_default().push(Some(id)));
@@ -117,13 +127,15 @@ impl Reader<'_> {
                     .sideband
                     .dumps
                     .extend(dumps.iter().map(|dump| MemoryDump { source, ..dump.clone() }));
+                check_count(index, self.capture.sideband.dumps.len(), "memory dumps")?;
             }
         }
+        Ok(())
     }
 
     fn dumps(&mut self, ini: &Ini, core: Option<Core>) -> Result<Vec<MemoryDump>> {
         let mut dumps = Vec::new();
-        for section in ini.sections().filter(|section| section.name.starts_with("dump")) {
+        for section in ini.sections().filter(is_dump) {
             let mut address = section.number("address")?.ok_or_else(|| section.missing("address"))?;
             let (offset, length) =
                 (section.number("offset")?.unwrap_or(0), section.number("length")?.filter(|&len| len > 0));
@@ -178,9 +190,9 @@ impl Reader<'_> {
                 writers.entry(buffer.to_lowercase()).or_default().extend(self.sources.get(unit));
             }
         }
-        for section in
-            list(metadata.section("trace_buffers").require("buffers")?).map(|name| metadata.section(name))
-        {
+        let buffers = metadata.section("trace_buffers").require("buffers")?;
+        check_count(metadata, list(buffers).count(), "buffers")?;
+        for section in list(buffers).map(|name| metadata.section(name)) {
             let name = section.require("name")?;
             let format = match section.get("format").unwrap_or("coresight").to_lowercase().as_str() {
                 "coresight" => RawFormat::Frames,
@@ -242,6 +254,15 @@ impl Reader<'_> {
         }
         capture
     }
+}
+
+fn check_count(ini: &Ini, count: usize, what: &str) -> Result<()> {
+    let problem = || format!("the snapshot has over {LIST_LIMIT} {what}; list only those that were traced");
+    if count > LIST_LIMIT { Err(ini.error(problem())) } else { Ok(()) }
+}
+
+fn is_dump(section: &Section) -> bool {
+    section.name.starts_with("dump")
 }
 
 fn list(text: &str) -> impl Iterator<Item = &str> {

@@ -164,12 +164,17 @@ fn cut(
 
     let mut buffers = Vec::<Buffer>::new();
     let mut lost = false;
+    // Records that named the same bytes over and over would make a small file cost as much as a huge one.
+    let mut allowance = 2 * chunks.iter().map(|chunk| chunk.payload.capacity()).sum::<u64>();
     for note in &notes {
         let Aux { offset, size, flags } = note.aux;
         let overwrite = flags.contains(AuxFlags::OVERWRITE);
         let wanted =
             if overwrite { offset.saturating_sub(size)..offset } else { offset..offset.saturating_add(size) };
         let found = find(&chunks, &wanted, if flags.contains(AuxFlags::RAW) { 1 } else { FRAME });
+        let found = found.filter(|(_, range)| {
+            allowance.checked_sub(range.end - range.start).map(|left| allowance = left).is_some()
+        });
         let range = found.as_ref().map_or(wanted.start..wanted.start, |(_, range)| range.clone());
         if !overwrite {
             *missing = missing.plus(size - (range.end - range.start));

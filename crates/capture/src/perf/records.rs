@@ -8,6 +8,7 @@ use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 use super::layout::{RECORD_HEADER, kind};
 use super::wire::Cursor;
 use crate::Warning;
+use crate::payload::greatest_expansion;
 
 /// One compressed record may hold this much. Real ones hold at most one ring buffer.
 const MAX_EXPANDED: usize = 1 << 28;
@@ -50,6 +51,8 @@ pub struct Records {
     decoder: Option<Decoder<'static>>,
     expanded: Bytes,
     expanded_at: u64,
+    /// The bytes that have gone into the decoder, and come out of it.
+    totals: (u64, u64),
     /// Why it stopped early, if it did.
     pub problem: Option<Warning>,
 }
@@ -63,6 +66,7 @@ impl Records {
             decoder: None,
             expanded: Bytes::new(),
             expanded_at: 0,
+            totals: (0, 0),
             problem: None,
         }
     }
@@ -139,12 +143,18 @@ impl Records {
             none => none.insert(Decoder::new()?),
         };
         let mut output = Vec::from(take(&mut self.expanded));
+        self.totals.0 += input.len() as u64;
         let mut input = InBuffer::around(input);
         loop {
             output.reserve(4 * input.src.len() + 4096);
             let filled = output.len();
             decoder.run(&mut input, &mut OutBuffer::around_pos(&mut output, filled))?;
-            if output.len() > MAX_EXPANDED {
+            self.totals.1 += (output.len() - filled) as u64;
+            if let (read, written) = self.totals
+                && written > greatest_expansion(read)
+            {
+                return Err(std::io::Error::other(format!("{read} bytes expand to over {written}")));
+            } else if output.len() > MAX_EXPANDED {
                 return Err(std::io::Error::other(format!(
                     "one record expands to over {MAX_EXPANDED} bytes"
                 )));

@@ -4,6 +4,9 @@ use capture::{MemorySpace, SourceId};
 
 use super::layout::{Mapping, RegionId, Regions};
 
+/// The most dumps that count at one address. Nested ones would otherwise take quadratic memory.
+const OVERLAP_LIMIT: usize = 64;
+
 /// An Arm security state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Security {
@@ -75,10 +78,10 @@ impl Dumps {
             let [first, end] =
                 [dump.start, dump.end].map(|address| cuts.partition_point(|&cut| cut < address));
             for index in first..end {
-                pieces[index].push((
-                    audience,
-                    regions.id(Mapping { start: cuts[index], end: cuts[index + 1], ..dump }),
-                ));
+                if pieces[index].len() < OVERLAP_LIMIT {
+                    let piece = Mapping { start: cuts[index], end: cuts[index + 1], ..dump };
+                    pieces[index].push((audience, regions.id(piece)));
+                }
             }
         }
         Self { cuts, pieces }

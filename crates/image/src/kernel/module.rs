@@ -61,8 +61,14 @@ impl<'a> Module<'a> {
 
     /// The relocated code. `exported` gives the address of a symbol outside the module.
     pub fn code(&self, exported: impl Fn(&[u8]) -> Option<u64>) -> Memory {
+        // Sections cannot overlap, so together they fit in the file.
+        let mut room = self.elf.data.len();
         let mut code: Vec<_> = (self.elf.sections.iter().zip(&self.addresses))
-            .map(|(section, &address)| Some((address?, self.elf.contents(section).to_vec(), Vec::new())))
+            .map(|(section, &address)| {
+                let (address, contents) = (address?, self.elf.contents(section));
+                room = room.checked_sub(contents.len())?;
+                Some((address, contents.to_vec(), Vec::new()))
+            })
             .collect();
         let mut veneers = self.veneers();
         for table in
