@@ -2,6 +2,7 @@
 
 mod archive;
 mod coresight;
+mod damage;
 mod demo;
 mod dump;
 mod export;
