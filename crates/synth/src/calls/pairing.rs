@@ -193,10 +193,14 @@ impl<S: CallSink> Replay for Pairing<'_, S> {
             self.clocks[clock] = self.now;
             let is_begin = matches!(role, Role::Edge) && session.branches()[id].kind == Kind::Begin;
             self.branch = (!is_begin).then_some(id);
-            if let Some(Some(top)) = stack.top().filter(|_| span.is_selected) {
-                top.own += ran;
-            }
-            ran = Counts::default();
+            ran = match stack.top() {
+                Some(Some(top)) if span.is_selected => {
+                    top.own += ran;
+                    Counts::default()
+                }
+                // Cycles that are counted as the trace begins wait for its first frame.
+                _ => Counts { cycles: ran.cycles, ..Counts::default() },
+            };
             if matches!(role, Role::Edge)
                 && session.branches()[id].kind == Kind::SystemCall
                 && let Some(Some(top)) = stack.top()
