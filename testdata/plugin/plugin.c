@@ -76,7 +76,7 @@ static u64 limit, handlers[65];
 static char *memory; /* where guest address 0 is */
 static int started, has_handlers, is_machine;
 
-static void fail(const char *what) {
+__attribute__((noreturn)) static void fail(const char *what) {
     fprintf(stderr, "simulator plugin: %s\n", what);
     _exit(125);
 }

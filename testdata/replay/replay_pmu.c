@@ -112,7 +112,7 @@ static void trace(struct perf_event *event, const u8 *bytes, unsigned long size)
 	for (done = 0; done < size; done += part) {
 		at = (handle.head + done) % area->size;
 		part = min(size - done, PAGE_SIZE - offset_in_page(at));
-		memcpy(area->pages[at >> PAGE_SHIFT] + offset_in_page(at), bytes + done, part);
+		memcpy((u8 *)area->pages[at >> PAGE_SHIFT] + offset_in_page(at), bytes + done, part);
 	}
 	if (area->overwrite) {
 		handle.head += size;
