@@ -69,13 +69,15 @@ impl Subject {
         Self { options: if mode.kernel { "-k vmlinux" } else { "" }.into(), ..subject }
     }
 
-    /// A copy of the files in `folder`, which shares its symfs.
+    /// A copy of the files in `folder`, which shares the folders in it.
     fn copied(folder: &Path, input: &'static str, options: &str) -> Self {
         let subject = Self::new(&folder.to_string_lossy(), input, options);
         for file in files(folder) {
             subject.write(&file.file_name().unwrap().to_string_lossy(), fs::read(&file).unwrap());
         }
-        std::os::unix::fs::symlink(folder.join("symfs"), subject.path("symfs")).unwrap();
+        for entry in fs::read_dir(folder).unwrap().map(Result::unwrap).filter(|it| it.path().is_dir()) {
+            std::os::unix::fs::symlink(entry.path(), subject.folder.path().join(entry.file_name())).unwrap();
+        }
         subject
     }
 
@@ -197,7 +199,11 @@ fn survive_damage(subjects: &[Subject], count: usize) {
     let (mut decoded, mut failures) = (0, Vec::new());
     for seed in 0..count {
         let (subject, random) = (&subjects[seed % subjects.len()], &mut Rng::with_seed(seed as u64));
-        let victim = random.choice(files(subject.folder.path())).unwrap();
+        // Damage to a snapshot's many small .ini files seldom lets any trace be decoded.
+        let spares_text = random.u32(..4) > 0;
+        let mut victims = files(subject.folder.path());
+        victims.retain(|path| !spares_text || path.extension().is_none_or(|it| it != "ini"));
+        let victim = random.choice(victims).unwrap();
         let original = fs::read(&victim).unwrap();
         let mut bytes = if original.is_empty() { vec![0] } else { original.clone() };
         damage(&mut bytes, random);
