@@ -9,14 +9,18 @@ use crate::decoding::Recording;
 fn is_decodable(workload: Workload, mode: &Mode) -> bool {
     let compresses_returns =
         if workload.arch == Arch::Aarch64 { mode.return_stack } else { !mode.no_return_compression };
+    let traces_interrupts = mode.kernel && mode.interrupts.is_some();
     match workload.name {
         // Calls that cannot be followed put the decoder's copy of the trace unit's stack out of step.
         // A deferred TIP cannot be put in its place among their TNT bits either.
         "jit" => !compresses_returns && !mode.deferred_tips && !mode.is_lossy(),
+        // glibc's `swapcontext` calls `setcontext` without moving the stack pointer, so the truth keeps
+        // that frame for three instructions after the switch, and a traced interrupt can land in them.
+        "fibers" if workload.arch == Arch::Aarch64 && traces_interrupts => false,
         // Which fiber is resumed is learnt from the switches before, which a loss takes away.
         "fibers" | "coroutines" => !mode.is_lossy(),
         // The stack pointer gives a thunk a frame for one instruction, which a traced interrupt can land in.
-        "retpolines" => !mode.kernel || mode.interrupts.is_none(),
+        "retpolines" => !traces_interrupts,
         _ => mode.is_timed() || !workload.needs_time(),
     }
 }
