@@ -7,7 +7,7 @@ use capture::{Change, TextPoke};
 use super::{Core, Machine};
 use crate::clock;
 use crate::encode::Place;
-use crate::execution::{Arch, Event, Exception, Exit, StackState, Step};
+use crate::execution::{Event, Exception, Exit, StackState, Step};
 use crate::program::kernel::{Patch, Question};
 use crate::tracer::Segment;
 use crate::truth::{Branch, Kind, Witnessed};
@@ -148,7 +148,7 @@ impl Machine<'_> {
         *just_branched = false;
         if is_on {
             let segment = tracer.exception(exception, Place::new(address, task.thread.tid), handler, *clock);
-            task.entry = (self.arch == Arch::X86_64 && !self.mode.kernel).then_some(segment);
+            task.entry = (!self.mode.kernel).then_some(segment);
             let (kind, from) = match exception {
                 Exception::Syscall => (Kind::Syscall, address - self.arch.syscall_size()),
                 Exception::Interrupt | Exception::Fault => (Kind::Interrupt, address),

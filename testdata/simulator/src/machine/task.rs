@@ -25,7 +25,7 @@ pub(super) struct Task {
     pub is_replaced: bool,
     /// The interrupted address and the handler of each signal that it gets on leaving the kernel.
     pub signals: Vec<(u64, u64)>,
-    /// The trace that shows where it entered the kernel, if that shows without any branch before it.
+    /// The trace that shows where it entered a kernel that is not traced.
     pub entry: Option<Segment>,
     /// The earliest time at which it may run again.
     pub ready_at: u64,

@@ -47,7 +47,8 @@ impl Qemu {
         let (logs, limit) = (folder.path().display(), self.block_limit.unwrap_or(u64::MAX));
         let emulator = format!("qemu-{}", arch.name());
         let mut child = Command::new(&emulator)
-            .args(["-L", &libraries, "-seed", "1", "-plugin"])
+            // The length of the environment decides which branches the loader takes.
+            .args(["-L", &libraries, "-E", "PATH=/usr/bin:/bin", "-seed", "1", "-plugin"])
             .arg(format!("{logs}/plugin.so,folder={logs},root={libraries},limit={limit}"))
             .arg(&self.program)
             .args(&self.arguments)
