@@ -18,6 +18,8 @@ pub(crate) struct Sink {
     bytes: Vec<u8>,
     /// How many of `bytes` an earlier snapshot has copied already.
     old: usize,
+    /// Where the last sync point among those is, if they have one.
+    old_sync: Option<usize>,
     /// Where in `bytes` each segment since the last read starts.
     segments: Vec<(usize, Segment)>,
     /// Whether the CPUs have been asked to stop, for the buffer to be read.
@@ -33,6 +35,9 @@ pub(crate) struct Contents<'a> {
     pub advance: u64,
     /// The segments whose start was overwritten.
     pub lost: Vec<Segment>,
+    /// The first new segment of a PT snapshot that shares no sync point with the one before.
+    /// Nothing shows that the two are adjacent, so a reader must assume a loss.
+    pub severed: Option<Segment>,
 }
 
 impl Sink {
@@ -44,6 +49,7 @@ impl Sink {
             snapshot: mode.is_snapshot(arch),
             bytes: Vec::new(),
             old: 0,
+            old_sync: None,
             segments: Vec::new(),
             is_wanted: false,
         }
@@ -86,6 +92,11 @@ impl Sink {
             self.bytes[start..][..FRAME].copy_from_slice(&FRAME_SYNC.repeat(4));
             intact += FRAME;
         }
+        let shared_sync = self.old_sync.filter(|&at| at >= start);
+        let is_severed = self.snapshot && self.arch == Arch::X86_64 && start > 0 && shared_sync.is_none();
+        let severed = self.segments.first().filter(|_| is_severed).map(|&(_, segment)| segment);
+        self.old_sync =
+            self.segments.last().map(|&(at, _)| at).or(shared_sync).and_then(|at| at.checked_sub(start));
         let lost =
             self.segments.drain(..).filter(|&(at, _)| at < intact).map(|(_, segment)| segment).collect();
         let size = (self.bytes.len() - start.max(self.old)) as u64;
@@ -94,7 +105,7 @@ impl Sink {
         aux.flags.set(AuxFlags::RAW, is_raw_ete);
         aux.flags.set(AuxFlags::OVERWRITE, self.snapshot);
         aux.flags.set(AuxFlags::TRUNCATED, wrapped && !self.snapshot);
-        let result = reader(Contents { bytes: &self.bytes[start..], aux, advance, lost });
+        let result = reader(Contents { bytes: &self.bytes[start..], aux, advance, lost, severed });
 
         self.bytes.drain(..if self.snapshot { start } else { self.bytes.len() });
         self.old = self.bytes.len();

@@ -108,6 +108,10 @@ impl Tracer {
         self.segment
     }
 
+    pub fn is_overflowed(&self) -> bool {
+        matches!(self.state, State::Overflowed(_))
+    }
+
     pub fn switch(&mut self, place: Place, now: u64) {
         if self.state == State::Tracing {
             self.encoder.switch(place, now);

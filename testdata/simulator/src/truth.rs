@@ -143,6 +143,8 @@ enum Entry {
 pub(crate) struct Witness {
     threads: BTreeMap<Tid, Vec<Entry>>,
     pub lost: HashSet<Segment>,
+    /// Segments that are whole, but cannot be known to follow the one before.
+    pub severed: HashSet<Segment>,
 }
 
 impl Witness {
@@ -171,7 +173,10 @@ impl Witness {
 
     pub fn finish(mut self) -> Truth {
         self.threads.remove(&Tid(0));
-        let threads = self.threads.into_iter().map(|(tid, entries)| (tid, settle(entries, &self.lost)));
+        let threads = self
+            .threads
+            .into_iter()
+            .map(|(tid, entries)| (tid, settle(entries, &self.lost, self.severed.clone())));
         Truth { threads: threads.filter(|(_, thread)| !thread.branches.is_empty()).collect() }
     }
 }
@@ -184,11 +189,16 @@ struct Seen {
     open: Vec<(u32, u64, usize)>,
 }
 
-fn settle(entries: Vec<Entry>, lost: &HashSet<Segment>) -> ThreadTruth {
+fn settle(entries: Vec<Entry>, lost: &HashSet<Segment>, mut severed: HashSet<Segment>) -> ThreadTruth {
     let mut truth = ThreadTruth::default();
     let mut fibers = HashMap::new();
     let mut after_loss = false;
     for entry in entries {
+        if matches!(entry, Entry::Branch(Witnessed { segment: Some(segment), .. }) if severed.remove(&segment))
+        {
+            after_loss = true;
+            fibers.clear();
+        }
         match entry {
             Entry::Branch(witnessed)
                 if witnessed.segment.map_or(!after_loss, |segment| !lost.contains(&segment)) =>

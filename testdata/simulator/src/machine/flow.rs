@@ -7,7 +7,7 @@ use capture::{Change, TextPoke};
 use super::{Core, Machine};
 use crate::clock;
 use crate::encode::Place;
-use crate::execution::{Event, Exception, Exit, StackState, Step};
+use crate::execution::{Arch, Event, Exception, Exit, StackState, Step};
 use crate::program::kernel::{Patch, Question};
 use crate::tracer::Segment;
 use crate::truth::{Branch, Kind, Witnessed};
@@ -147,8 +147,10 @@ impl Machine<'_> {
         }
         *just_branched = false;
         if is_on {
+            // If an Arm unit recovers only now, it shows no instruction of the interrupted code.
+            let is_shown = self.arch == Arch::X86_64 || !tracer.is_overflowed();
             let segment = tracer.exception(exception, Place::new(address, task.thread.tid), handler, *clock);
-            task.entry = (!self.mode.kernel).then_some(segment);
+            task.entry = (is_shown && !self.mode.kernel).then_some(segment);
             let (kind, from) = match exception {
                 Exception::Syscall => (Kind::Syscall, address - self.arch.syscall_size()),
                 Exception::Interrupt | Exception::Fault => (Kind::Interrupt, address),

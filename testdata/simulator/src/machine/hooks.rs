@@ -168,6 +168,7 @@ impl Machine<'_> {
         self.sinks[sink].read(|contents| {
             if let Some(witness) = &mut self.witness {
                 witness.lost.extend(&contents.lost);
+                witness.severed.extend(contents.severed);
                 // The kernel stops an event whose buffer was truncated, so a reader must assume a loss after it too.
                 let is_truncated = contents.aux.flags.contains(AuxFlags::TRUNCATED);
                 let stopped = self.cores.iter().filter(|core| is_truncated && core.sink == Some(sink));
