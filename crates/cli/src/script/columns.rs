@@ -151,7 +151,7 @@ impl<'a> Columns<'a> {
         out: &mut Vec<u8>,
         place: Place,
         isa: Isa,
-        call_chain: &[Place],
+        call_chain: &[u8],
         branches: &[(Place, Place)],
     ) {
         let style = &self.format.instructions;
@@ -172,14 +172,14 @@ impl<'a> Columns<'a> {
         }
     }
 
-    /// The sampled address, or its call chain.
-    pub fn code(&self, out: &mut Vec<u8>, style: &Style, place: Place, call_chain: &[Place]) {
+    /// The sampled address, or the text of its call chain.
+    pub fn code(&self, out: &mut Vec<u8>, style: &Style, place: Place, call_chain: &[u8]) {
         if !style.fields.contains(Fields::IP) {
             return;
         }
         if style.has_call_chain {
             out.push(b'\n');
-            return call_chain.iter().for_each(|&place| self.frames(out, style.fields, place));
+            return out.extend_from_slice(call_chain);
         }
         out.push(b' ');
         self.place(out, style.fields, place);
@@ -189,7 +189,7 @@ impl<'a> Columns<'a> {
     }
 
     /// The lines of one address in a call chain: the functions inlined there, and then the one that they are in.
-    fn frames(&self, out: &mut Vec<u8>, fields: Fields, place: Place) {
+    pub fn frames(&self, out: &mut Vec<u8>, fields: Fields, place: Place) {
         let wanted = place.region.filter(|_| self.format.inlines);
         let lines =
             wanted.map(|region| self.system().source_lines(region, place.address)).unwrap_or_default();

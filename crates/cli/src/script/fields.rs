@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 bitflags::bitflags! {
     /// Named as on the command line, but for the letter case.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Fields: u32 {
         const COMM = 1;
         const PID = 1 << 1;

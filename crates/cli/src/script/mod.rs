@@ -1,5 +1,6 @@
 //! `etmdecode script`.
 
+mod chains;
 mod columns;
 mod fields;
 mod format;

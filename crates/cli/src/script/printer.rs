@@ -5,6 +5,7 @@ use decoder::Event;
 use parking_lot::Mutex;
 use synth::{Gate, Item, Place, Round, Ticket};
 
+use super::chains::Chains;
 use super::columns::{Columns, Who};
 use super::fields::Fields;
 use super::ipc::Tally;
@@ -22,6 +23,7 @@ pub struct Printer<'a> {
     /// For each source.
     tallies: &'a Mutex<Vec<Tally>>,
     spans: SpanPrinter<'a>,
+    chains: Chains,
     page: Page,
     lengths: Vec<u32>,
     scratch: Vec<u8>,
@@ -35,7 +37,8 @@ impl<'a> Printer<'a> {
         tallies: &'a Mutex<Vec<Tally>>,
     ) -> Self {
         let (spans, page) = (SpanPrinter::new(columns), sink.page());
-        Self { columns, sink, shared, tallies, spans, page, lengths: Vec::new(), scratch: Vec::new() }
+        let (chains, lengths, scratch) = Default::default();
+        Self { columns, sink, shared, tallies, spans, chains, page, lengths, scratch }
     }
 
     pub fn print(&mut self, round: &Round, ticket: &Ticket) -> Result<()> {
@@ -96,7 +99,7 @@ impl<'a> Printer<'a> {
 
     /// Puts the text of anything but a span, if it is shown, in `scratch`.
     fn event(&mut self, item: &Item, clock: &mut Clock) {
-        let (columns, out) = (self.columns, &mut self.scratch);
+        let (columns, chains, out) = (self.columns, &mut self.chains, &mut self.scratch);
         match item {
             Item::Happening(happening) => match happening.event {
                 Event::Gap(gap) if columns.format.itrace.errors && gap.cause.is_error() => {
@@ -113,10 +116,14 @@ impl<'a> Printer<'a> {
                     cpu: sample.cpu,
                     time: clock.show(sample.time.unwrap_or(0)),
                 };
-                columns.head(out, &columns.format.instructions, who, sample.period);
-                columns.instruction(out, sample.place, sample.isa, &sample.call_chain, &sample.branch_stack);
+                let style = &columns.format.instructions;
+                let chain = chains.text(sample.call_chain.iter().copied(), style.fields, &columns);
+                columns.head(out, style, who, sample.period);
+                columns.instruction(out, sample.place, sample.isa, chain, &sample.branch_stack);
             }
-            Item::Sample(sample) if columns.selects(sample.place) => columns.sample(out, sample, clock),
+            Item::Sample(sample) if columns.selects(sample.place) => {
+                columns.sample(out, sample, chains, clock)
+            }
             Item::Change(moment, change) => columns.change(out, *moment, change, clock),
             _ => {}
         }

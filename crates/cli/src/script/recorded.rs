@@ -6,13 +6,14 @@ use capture::{Change, Moment, Pid, Tid};
 use image::Thread;
 use synth::OrdinarySample;
 
+use super::chains::Chains;
 use super::columns::{Columns, Who};
 use super::fields::Fields;
 use super::layout::Clock;
 use super::text::Append;
 
 impl Columns<'_> {
-    pub fn sample(&self, out: &mut Vec<u8>, sample: &OrdinarySample, clock: &mut Clock) {
+    pub fn sample(&self, out: &mut Vec<u8>, sample: &OrdinarySample, chains: &mut Chains, clock: &mut Clock) {
         let record = &sample.record;
         let Some(style) = self.format.events.get(record.event).filter(|style| !style.fields.is_empty())
         else {
@@ -27,7 +28,7 @@ impl Columns<'_> {
         if style.fields.contains(Fields::ADDR) {
             out.hex(record.addr, 16);
         }
-        self.code(out, style, sample.place, &sample.call_chain().collect::<Vec<_>>());
+        self.code(out, style, sample.place, chains.text(sample.call_chain(), style.fields, self));
         let branches = record.branch_stack.iter().map(|it| (sample.locate(it.from), sample.locate(it.to)));
         self.branch_stack(out, style.fields, &branches.collect::<Vec<_>>());
         out.push(b'\n');
