@@ -96,6 +96,11 @@ impl<'a> Merger<'a> {
         }
     }
 
+    /// How many branches have been taken in and not passed on.
+    pub fn held(&self) -> usize {
+        self.held
+    }
+
     /// What comes next, if that is no later than `limit`.
     pub fn next(&mut self, limit: u64) -> Option<Merged> {
         let limit = if self.held > HELD_BACK { u64::MAX } else { limit };

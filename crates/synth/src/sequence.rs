@@ -20,6 +20,9 @@ use crate::{
 /// A round is handed on once it has this many items, even if its job has more.
 const ROUND_LIMIT: usize = 1 << 16;
 
+/// A job passes on as many branches as it decoded, and at most one in this many of those that waited before.
+const BACKLOG_SHARE: usize = 16;
+
 /// What a caller wants in its rounds. Gaps and other happenings are always there.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
@@ -108,9 +111,12 @@ impl Session {
             let piece = delivery.decoded.map(|decoded| Piece::new(decoded, self, weights));
             delivery.ticket.wait(Gate::Sequence);
             let mut sequencer = sequencer.lock();
+            // One job can free those of many CPUs at once. Leaving some to later jobs keeps all threads busy.
+            let backlog = sequencer.merger.held();
+            let kept = piece.as_ref().map_or(0, |_| backlog - backlog / BACKLOG_SHARE);
             piece.into_iter().for_each(|piece| sequencer.merger.push(piece));
             delivery.ticket.is_held = true;
-            while !sequencer.fill(round, delivery.horizon) {
+            while !sequencer.fill(round, delivery.horizon, kept) {
                 consume(state, round, &delivery.ticket)?;
             }
             drop(sequencer);
@@ -148,11 +154,15 @@ impl<'a> Sequencer<'a> {
         }
     }
 
-    /// Fills `round` with what happened next, and returns whether that reaches `horizon`.
-    fn fill(&mut self, round: &mut Round<'a>, horizon: u64) -> bool {
+    /// Fills `round` with what happened next, and returns whether that reaches `horizon` or leaves fewer
+    /// than `kept` branches waiting.
+    fn fill(&mut self, round: &mut Round<'a>, horizon: u64, kept: usize) -> bool {
         round.items.clear();
         round.depths.clear();
         while round.items.len() < ROUND_LIMIT {
+            if self.merger.held() < kept {
+                return true;
+            }
             // With no common clock, the kernel's records come first.
             let is_real = matches!(self.session.timing(), Timing::Real(_));
             let recorded = self
