@@ -9,7 +9,7 @@ use crate::Split;
 /// which came from earlier does.
 ///
 /// That is before an atom, once the address and the whole context have been given. If `timed`, it
-/// is also straight after a timestamp, so that neither part has to guess at the other's time.
+/// is also straight after a timestamp, with no pause between, so that neither part has to guess at the other's time.
 pub(crate) fn split(bytes: &[u8], features: &Features, timed: bool) -> Option<Split> {
     synced(bytes).find_map(|(start, packets)| {
         let mut parser = Parser::new(packets, features);
@@ -26,7 +26,7 @@ pub(crate) fn split(bytes: &[u8], features: &Features, timed: bool) -> Option<Sp
                 _ if packet.executes() && (!has_address || !has_context || features.max_speculation > 0) => {
                     return None;
                 }
-                _ if packet.executes() => has_time = !timed,
+                _ if packet.executes() || packet == Packet::TraceOn => has_time = !timed,
                 Packet::Overflow | Packet::Discard => return None,
                 Packet::Timestamp(ticks) => has_time |= ticks != 0,
                 Packet::Address(_) | Packet::AddressWithContext(..) => has_address = true,
@@ -48,4 +48,20 @@ pub(crate) fn first_timestamp(bytes: &[u8], features: &Features) -> Option<u64> 
             _ => None,
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restart_stays_with_the_timestamp_that_dates_it() {
+        let (trace_info, trace_on, atom) = ([0x01, 0x00], [0x04], [0xf7]);
+        let (before, after) = ([0x02, 0x05], [0x02, 0x70]);
+        let place = [0x85, 0, 0x10, 0, 0, 0, 0, 0, 0, 0x30];
+        let bytes =
+            [&A_SYNC[..], &trace_info, &place, &before, &trace_on, &place, &atom, &after, &atom].concat();
+        let split = split(&bytes, &Features::new(&capture::Etm4Config::default()), true).unwrap();
+        assert_eq!(split.handover, bytes.len() - atom.len());
+    }
 }

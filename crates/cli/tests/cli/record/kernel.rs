@@ -73,7 +73,7 @@ impl Desk {
     /// Checks that perf and etmdecode find the same samples in perf.data, and counts them.
     #[track_caller]
     fn samples(&self) -> usize {
-        // perf asks addr2line for inlined frames, and gives up on it when the machine is busy.
+        // Inlined frames come from this machine's debug files, not from the recording.
         let line = "script -F tid,time,ip --no-inline";
         let perfs = self.perf(&format!("{line} -i perf.data"), &[]);
         assert_same_lines(&etmdecode(self.path("perf.data"), line), &perfs);
