@@ -1,6 +1,7 @@
 //! `etmdecode export`.
 
 mod branch_stacks;
+mod callers;
 mod feedback;
 mod flame;
 mod format;
@@ -33,7 +34,7 @@ Examples:
   etmdecode export -o calls.parquet                    Every call, for DuckDB
   etmdecode export -o app.pftrace --min-duration 1us   A timeline for ui.perfetto.dev
   etmdecode export -o flame.svg                        A flame graph
-  etmdecode export -o app.txt --format autofdo --dsos app")]
+  etmdecode export -o app.autofdo --dsos app           One binary's profile, for the compiler")]
 pub struct Args {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE")]
@@ -131,7 +132,7 @@ impl Args {
     }
 
     fn why_empty(&self, format: Format, session: &Session) -> String {
-        let filtered = session.options().filter != Filter::default() || self.limits != Limits::default();
+        let filtered = session.options().filter != Filter::default();
         let filters =
             "the filters match nothing that ran; `etmdecode script` shows the threads, times and names";
         let own = match format {
@@ -142,6 +143,7 @@ impl Args {
             _ if self.weight == Some(flame::Weight::Cycles) => {
                 "the trace has no cycle counts. Record with `-e cs_etm/cycacc/` or `-e intel_pt/cyc/`"
             }
+            _ if self.limits != Limits::default() => "no call is within --min-duration and --max-depth",
             _ if filtered => return filters.into(),
             _ => "the code that ran has nothing that this format counts",
         };

@@ -3,9 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use capture::SourceId;
-use image::Thread;
-use synth::{Call, CallSink, Filter, Functions, Happening, Instant, Return, Session, Summary, Timing};
+use synth::{Call, Filter, Functions, Instant, Return, Session, Timing};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::Args)]
 pub struct Limits {
@@ -64,6 +62,11 @@ impl<'a> Selection<'a> {
         Ok(Self { session, limits, is_timed })
     }
 
+    /// Whether a limit or a filter can leave out any call.
+    pub fn is_partial(&self) -> bool {
+        self.limits != Limits::default() || self.session.options().filter != Filter::default()
+    }
+
     /// The time of `instant`, if it is real.
     #[inline]
     pub fn time(&self, instant: Instant) -> Option<u64> {
@@ -99,86 +102,6 @@ impl<'a> Selection<'a> {
             let function = functions.at(call.function);
             functions[function].is_selected
         }
-    }
-
-    /// Tells `sink` of the frames that are kept and of their callers, without which a tree has no true depth.
-    pub fn with_callers<S: CallSink>(self, sink: &mut S) -> Result<Summary, S::Error> {
-        if self.limits == Limits::default() && self.session.options().filter == Filter::default() {
-            return self.session.calls(sink);
-        }
-        let functions = self.session.functions();
-        let (slots, free, waiting) = Default::default();
-        self.session.calls(&mut Deferred { selection: self, functions, sink, slots, free, waiting })
-    }
-}
-
-/// Holds back the start of each frame until it, or one in it, ends and proves to be kept.
-struct Deferred<'a, S: CallSink> {
-    selection: Selection<'a>,
-    functions: Functions<'a>,
-    sink: &'a mut S,
-    slots: Vec<Slot<S::Frame>>,
-    free: Vec<usize>,
-    /// Room for the frames that are about to be told of.
-    waiting: Vec<usize>,
-}
-
-struct Slot<F> {
-    call: Call,
-    parent: Option<usize>,
-    /// The sink's frame, once it has been told.
-    told: Option<F>,
-}
-
-impl<S: CallSink> Deferred<'_, S> {
-    fn tell(&mut self, innermost: usize) {
-        let outwards = std::iter::successors(Some(innermost), |&index| self.slots[index].parent);
-        self.waiting.extend(outwards.take_while(|&index| self.slots[index].told.is_none()));
-        while let Some(index) = self.waiting.pop() {
-            let Slot { call, parent, .. } = self.slots[index];
-            let parent = parent.and_then(|parent| self.slots[parent].told.as_mut());
-            self.slots[index].told = Some(self.sink.enter(&call, parent));
-        }
-    }
-}
-
-impl<S: CallSink> CallSink for Deferred<'_, S> {
-    /// The index of its slot.
-    type Frame = usize;
-    type Error = S::Error;
-
-    #[inline]
-    fn enter(&mut self, call: &Call, parent: Option<&mut usize>) -> usize {
-        let slot = Slot { call: *call, parent: parent.copied(), told: None };
-        let Some(index) = self.free.pop() else {
-            self.slots.push(slot);
-            return self.slots.len() - 1;
-        };
-        self.slots[index] = slot;
-        index
-    }
-
-    #[inline]
-    fn leave(&mut self, index: usize, call: &Call, end: &Return, parent: Option<&mut usize>) {
-        if self.selection.keeps(call, end, &mut self.functions) {
-            self.tell(index);
-        }
-        if let Some(frame) = self.slots[index].told.take() {
-            self.sink.leave(frame, call, end, parent.and_then(|parent| self.slots[*parent].told.as_mut()));
-        }
-        self.free.push(index);
-    }
-
-    fn happening(&mut self, happening: &Happening, at: Instant) {
-        self.sink.happening(happening, at);
-    }
-
-    fn resume(&mut self, thread: Thread, source: SourceId, since: Instant, at: Instant) {
-        self.sink.resume(thread, source, since, at);
-    }
-
-    fn flush(&mut self) -> Result<(), S::Error> {
-        self.sink.flush()
     }
 }
 

@@ -29,9 +29,9 @@ use crate::{diagnosis, output};
     mut_arg("dsos", |arg| arg.help("Only waits with code of one of these binaries on the stack")),
     after_help = "\
 Examples:
-  etmdecode lock contention                           Who waited longest
-  etmdecode lock contention -t                        By thread
-  etmdecode lock contention -Y mutex -v -E 3          The three worst callers of a mutex, with stacks"
+  etmdecode lock contention                      Who waited longest
+  etmdecode lock contention -t                   By thread
+  etmdecode lock contention -Y mutex -v -E 3     The three worst callers of a mutex, with stacks"
 )]
 pub struct Args {
     /// A row for each thread. With a value it is --tid, as in the other commands

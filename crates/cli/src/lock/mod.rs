@@ -22,6 +22,10 @@ enum Command {
     #[command(visible_alias = "con")]
     Contention(Box<contention::Args>),
     /// Record the kernel's lock tracepoints: lockdep's if it has them, else those for contention
+    #[command(after_help = "\
+Examples:
+  etmdecode lock record -a -- sleep 5     Every CPU, for five seconds
+  etmdecode lock record -- ./app          One command")]
     Record(crate::record::Common),
 }
 

@@ -11,12 +11,27 @@ use synth::Place;
 
 use super::kind::Kind;
 use super::wait::Wait;
+use crate::output::formula_guard;
+
+/// Trace does not tell where a lock is.
+const NO_ADDRESS: &str = "-";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Grouping {
     Caller,
     Thread,
     Lock,
+}
+
+impl Grouping {
+    /// Those of the labels that follow the numbers, and the width of the first.
+    fn headings(self) -> (&'static [&'static str], usize) {
+        match self {
+            Self::Caller => (&["type", "caller"], 10),
+            Self::Thread => (&["pid", "comm"], 10),
+            Self::Lock => (&["address", "symbol", "type"], 16),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -127,58 +142,61 @@ impl<'a> Table<'a> {
 
     pub fn write(&mut self, layout: &Layout, out: &mut impl Write) -> Result<()> {
         self.rows.sort_by_key(|row| Reverse((row.value(layout.order), row.total, row.count)));
-        let (headings, width) = match self.grouping {
-            Grouping::Caller => (&["type", "caller"][..], 10),
-            Grouping::Thread => (&["pid", "comm"][..], 10),
-            Grouping::Lock => (&["address", "symbol", "type"][..], 16),
-        };
-        match layout.separator.filter(|_| layout.has_headings) {
-            Some(separator) => {
-                let stack = (layout.has_stacks && self.grouping == Grouping::Caller).then_some("stacktrace");
-                let all =
-                    layout.columns.iter().map(|column| column.heading().0).chain(headings.iter().copied());
-                writeln!(
-                    out,
-                    "# output: {}",
-                    all.chain(stack).collect::<Vec<_>>().join(&format!("{separator} "))
-                )?;
-            }
-            None if layout.has_headings => {
-                layout
-                    .columns
-                    .iter()
-                    .map(|it| it.heading())
-                    .try_for_each(|(name, width)| write!(out, "{name:>width$} "))?;
-                writeln!(out, "  {:>width$}   {}\n", headings[0], headings[1])?;
-            }
-            None => {}
+        self.rows.truncate(layout.entries);
+        match layout.separator {
+            Some(separator) => self.write_fields(layout, separator, out),
+            None => self.write_columns(layout, out),
         }
-        for row in self.rows.iter().take(layout.entries) {
-            let stack =
-                row.wait.stack.iter().filter(|_| layout.has_stacks && self.grouping == Grouping::Caller);
-            let mut stack = stack.map(|&place| (place.address, self.name(place)));
-            let labels = self.labels(&row.wait);
-            if let Some(separator) = layout.separator {
-                let values = layout
-                    .columns
-                    .iter()
-                    .map(|&it| row.value(it).map(|it| it.to_string()).unwrap_or_default());
-                let frames: Vec<_> = stack.map(|(address, name)| format!("{address:#x} {name}")).collect();
-                let labels = labels.into_iter().chain((!frames.is_empty()).then(|| frames.join(": ")));
-                let fields: Vec<_> = values.chain(labels.map(|label| field(label, separator))).collect();
-                writeln!(out, "{}", fields.join(&format!("{separator} ")))?;
-                continue;
+    }
+
+    fn write_columns(&self, layout: &Layout, out: &mut impl Write) -> Result<()> {
+        let (headings, width) = self.grouping.headings();
+        if layout.has_headings {
+            for (name, width) in layout.columns.iter().map(|column| column.heading()) {
+                write!(out, "{name:>width$} ")?;
             }
+            writeln!(out, "  {:>width$}   {}\n", headings[0], headings[1])?;
+        }
+        for row in &self.rows {
             for &column in layout.columns {
                 let text =
                     |value: u64| if column == Column::Contended { value.to_string() } else { time(value) };
                 write!(out, "{:>1$} ", row.value(column).map_or("-".into(), text), column.heading().1)?;
             }
+            let labels = self.labels(&row.wait);
             let family = labels.get(2).map(|family| format!(" ({family})")).unwrap_or_default();
             writeln!(out, "  {:>width$}   {}{family}", labels[0], labels[1])?;
-            stack.try_for_each(|(address, name)| writeln!(out, "\t\t\t{address:#x}  {name}"))?;
+            for &place in row.wait.stack.iter().filter(|_| self.shows_stacks(layout)) {
+                writeln!(out, "\t\t\t{:#x}  {}", place.address, self.name(place))?;
+            }
         }
         Ok(())
+    }
+
+    fn write_fields(&self, layout: &Layout, separator: &str, out: &mut impl Write) -> Result<()> {
+        let between = format!("{separator} ");
+        if layout.has_headings {
+            let mut headings: Vec<_> = layout.columns.iter().map(|column| column.heading().0).collect();
+            headings.extend(self.grouping.headings().0);
+            headings.extend(self.shows_stacks(layout).then_some("stacktrace"));
+            writeln!(out, "# output: {}", headings.join(&between))?;
+        }
+        for row in &self.rows {
+            let mut labels = self.labels(&row.wait);
+            if self.shows_stacks(layout) && !row.wait.stack.is_empty() {
+                let frame = |&place: &Place| format!("{:#x} {}", place.address, self.name(place));
+                labels.push(row.wait.stack.iter().map(frame).collect::<Vec<_>>().join(": "));
+            }
+            let value = |&column| row.value(column).map(|value| value.to_string()).unwrap_or_default();
+            let labels = labels.iter().map(|label| field(label, separator));
+            let fields: Vec<_> = layout.columns.iter().map(value).chain(labels).collect();
+            writeln!(out, "{}", fields.join(&between))?;
+        }
+        Ok(())
+    }
+
+    fn shows_stacks(&self, layout: &Layout) -> bool {
+        layout.has_stacks && self.grouping == Grouping::Caller
     }
 
     fn labels(&self, wait: &Wait) -> Vec<String> {
@@ -192,7 +210,7 @@ impl<'a> Table<'a> {
             }
             Grouping::Thread => vec![wait.thread.tid.to_string(), self.system.comm(wait.thread.comm).into()],
             Grouping::Lock => {
-                let address = wait.address.map_or("-".into(), |address| format!("{address:016x}"));
+                let address = wait.address.map_or(NO_ADDRESS.into(), |address| format!("{address:016x}"));
                 vec![address, wait.name.clone(), wait.kind.family().into()]
             }
         }
@@ -211,8 +229,8 @@ impl<'a> Table<'a> {
 }
 
 /// Keeps a name in one field, and a spreadsheet from taking it for a formula.
-fn field(label: String, separator: &str) -> String {
-    let guard = if label.len() > 1 && label.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+fn field(label: &str, separator: &str) -> String {
+    let guard = if label == NO_ADDRESS { "" } else { formula_guard(label) };
     format!("{guard}{}", label.replace(separator, "."))
 }
 

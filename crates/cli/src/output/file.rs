@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use tempfile::TempPath;
@@ -47,10 +47,7 @@ impl OutputFile {
             ensure!(!older.permissions().readonly(), "it is read-only");
         }
 
-        let mut all = TEMPORARY.lock();
-        if all.is_empty() {
-            clean_up_on_signals()?;
-        }
+        let mut all = temporaries()?;
         let folder = target.parent().unwrap_or(&target);
         ensure!(folder.is_dir(), "there is no folder {}", folder.display());
         let (file, temporary) = (tempfile::Builder::new().prefix(".etmdecode-"))
@@ -82,12 +79,16 @@ impl OutputFile {
 
 /// Has a temporary folder removed if the program is interrupted.
 pub fn remove_on_signal(folder: &Path) -> io::Result<()> {
-    let mut all = TEMPORARY.lock();
+    temporaries().map(|mut all| all.push(folder.into()))
+}
+
+/// The paths that a signal removes. A signal waits while they are held, so that a new one cannot be missed.
+fn temporaries() -> io::Result<MutexGuard<'static, Vec<PathBuf>>> {
+    let all = TEMPORARY.lock();
     if all.is_empty() {
         clean_up_on_signals()?;
     }
-    all.push(folder.into());
-    Ok(())
+    Ok(all)
 }
 
 fn is_part_of(target: &Path, metadata: &Metadata, input: &Path) -> bool {

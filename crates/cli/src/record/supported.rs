@@ -134,7 +134,7 @@ impl Common {
                 "there is no trace; the target may not have run, or the filters and modifiers left out all of it",
             );
         } else if truncations > 0 {
-            let often = if truncations == 1 { "once".into() } else { format!("{truncations} times") };
+            let often = output::times(truncations);
             warn(format_args!(
                 "trace was lost {often} because a buffer was full; \
                 give it larger buffers, as with -m ,64M, or trace less with --filter"

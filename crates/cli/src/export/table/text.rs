@@ -6,6 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::{COLUMNS, Kind, NULL, Row, Table};
+use crate::output::formula_guard;
 use crate::script::text::Append;
 
 /// Lines of cells, with what sets one text format apart from another.
@@ -42,9 +43,7 @@ impl Text {
 }
 
 fn csv_cell(name: &str) -> String {
-    // A spreadsheet would run it as a formula, quoted or not.
-    let guard = if name.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("\"{guard}{}\"", name.replace('"', "\"\""))
+    format!("\"{}{}\"", formula_guard(name), name.replace('"', "\"\""))
 }
 
 impl Table for Text {

@@ -87,7 +87,7 @@ fn options_that_cannot_apply_are_refused_with_the_reason() {
         ("csv --min-duration 1us", "--min-duration 1000i"),
         ("csv --min-duration 5", "one of the units"),
         ("csv --tid 7", "nothing matches the filters"),
-        ("csv --min-duration 9999i", "the filters match nothing"),
+        ("csv --min-duration 9999i", "no call is within --min-duration"),
         ("csv --weight cycles", "--weight is for folded and svg"),
         ("csv --itrace=b", "only Z and T"),
         ("autofdo --max-depth 2", "choose among calls"),

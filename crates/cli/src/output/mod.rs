@@ -32,3 +32,13 @@ pub fn tell(label: &str, message: impl Display) {
 pub fn warn(message: impl Display) {
     tell("warning", message);
 }
+
+/// How often something happened, in words.
+pub fn times(count: u64) -> String {
+    if count == 1 { "once".into() } else { format!("{count} times") }
+}
+
+/// What must precede `name` in a cell. A spreadsheet would run it as a formula, quoted or not.
+pub fn formula_guard(name: &str) -> &'static str {
+    if name.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" }
+}
