@@ -4,16 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use anyhow::{Result, anyhow, bail};
-use capture::{Recorder, TraceId};
+use capture::{Capture, NoTrace, Protocol, Recorder, TraceId, Warning};
 use decoder::Cause;
 use image::Problem;
 use rustc_hash::FxHashSet;
 use synth::{Place, Session, Summary};
 
-use crate::output::warn;
+use crate::output::{times, warn};
 
-/// The most binaries that are listed as missing or stripped.
+/// The most binaries or trace IDs that a warning lists.
 const LISTED: usize = 12;
+/// The most names that are offered for a filter to match.
+const OFFERED: usize = 40;
+
+/// Why the trace that a capture should have cannot be decoded. A recording of samples alone lacks nothing.
+pub fn unusable_trace(capture: &Capture) -> Option<capture::Error> {
+    let is_unasked = |error: &_| matches!(error, capture::Error::NoTrace { why: NoTrace::NoAux(_), .. });
+    capture.require_trace().err().filter(|error| !is_unasked(error))
+}
 
 /// Warns of what could not be decoded, and fails if that is everything.
 pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
@@ -32,19 +40,26 @@ pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
         warn(format_args!("the trace contradicts the code of {} {}. {remedy}", dso.name(), times(*count)));
     }
     warn_of_strays(session, &summary.strays);
-    let gaps = summary.gaps();
-    for (&cause, &count) in &gaps {
-        if let Some((what, remedy)) = explain(cause) {
+    for (cause, count) in summary.gaps() {
+        if let Some((what, remedy)) = explain(cause, session.capture()) {
             warn(format_args!("{what} {}. {remedy}", times(count)));
         }
     }
-    if summary.found_instructions {
-        return if session.has_selected() { Ok(()) } else { Err(nothing_selected(session, summary)) };
+    if !summary.found_instructions {
+        bail!("nothing could be decoded: {}", why_undecoded(session.capture(), summary));
     }
-    let why = if gaps.contains_key(&Cause::NoImage) {
+    if session.has_selected() { Ok(()) } else { Err(nothing_selected(session, summary)) }
+}
+
+fn why_undecoded(capture: &Capture, summary: &Summary) -> &'static str {
+    let gaps = summary.gaps();
+    let is_instrumentation = |protocol| matches!(protocol, Protocol::Stm { .. } | Protocol::Itm { .. });
+    if capture.sources.iter().all(|source| is_instrumentation(source.protocol)) {
+        "STM and ITM trace holds what software wrote, and no instructions. `etmdecode dump` shows it"
+    } else if gaps.contains_key(&Cause::NoImage) {
         "none of the traced code was found. Supply the binaries with --symfs DIR or --search DIR, the kernel with \
          -k VMLINUX, or firmware with --elf FILE"
-    } else if gaps.contains_key(&Cause::NoSync) && session.capture().recorder == Recorder::Raw {
+    } else if gaps.contains_key(&Cause::NoSync) && capture.recorder == Recorder::Raw {
         "the trace has no sync point (A-sync). Capture a longer trace, or start capturing before the trace unit is \
          turned on. If the framing or the ID was misjudged, give --trace-format or --trace-id"
     } else if gaps.contains_key(&Cause::NoSync) {
@@ -56,23 +71,20 @@ pub fn conclude(session: &Session, summary: &Summary) -> Result<()> {
     } else {
         "the trace holds no instructions. Check that the program ran while tracing was on, and that the address \
          filter covers it"
-    };
-    bail!("nothing could be decoded: {why}")
+    }
 }
 
 /// Warns of trace under IDs that no source has.
 pub fn warn_of_strays(session: &Session, strays: &BTreeMap<TraceId, u64>) {
-    let list = |ids: Vec<TraceId>| {
-        let shown: Vec<_> = ids.iter().take(LISTED).map(|id| format!("{:#x}", id.0)).collect();
-        shown.join(", ") + if ids.len() > LISTED { " and more" } else { "" }
-    };
+    let hex = |id: &TraceId| format!("{:#x}", id.0);
     if !strays.is_empty() {
+        let described: Vec<_> = session.capture().sources.iter().filter_map(|it| it.trace_id).collect();
         warn(format_args!(
             "{} bytes under trace ID {} were skipped, as the capture describes no such source there (it has {}). \
              Either the buffer is damaged, or another trace unit shared the sink",
             strays.values().sum::<u64>(),
-            list(strays.keys().copied().collect()),
-            list(session.capture().sources.iter().filter_map(|it| it.trace_id).collect())
+            list(strays.keys().map(hex), LISTED),
+            list(described.iter().map(hex), LISTED)
         ));
     }
 }
@@ -102,26 +114,30 @@ pub fn nothing_selected_by(filter: &synth::Filter, session: &Session, summary: &
     let dsos: BTreeSet<_> =
         places.iter().filter_map(|place| Some(system.dso(place.region?).name())).collect();
     let mut lines = vec![
-        list("threads (name pid/tid)", threads.iter().map(|(pid, tid, name)| format!("{name} {pid}/{tid}"))),
-        list("CPUs", cpus.iter()),
-        list("binaries", dsos.iter()),
+        offer("threads (name pid/tid)", threads.iter().map(|(pid, tid, name)| format!("{name} {pid}/{tid}"))),
+        offer("CPUs", cpus.iter()),
+        offer("binaries", dsos.iter()),
     ];
     if !filter.symbols.is_empty() {
         let names: BTreeSet<_> = places.iter().filter_map(|place| Some(place.symbol(system)?.name)).collect();
         let mut names = Vec::from_iter(names);
         names.sort_by_key(|name| !filter.symbols.iter().any(|wanted| name.contains(wanted.as_str())));
-        lines.push(list("symbols", names.iter()));
+        lines.push(offer("symbols", names.iter()));
     }
     let seconds = |time: u64| format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000);
     lines.extend(times.map(|(first, last)| format!("\n  time: {},{}", seconds(first), seconds(last))));
     anyhow!("nothing matches the filters. The capture has{}", lines.concat())
 }
 
-fn list(title: &str, items: impl ExactSizeIterator<Item: Display>) -> String {
-    const SHOWN: usize = 40;
-    let more = items.len().checked_sub(SHOWN + 1).map(|more| format!("and {} more", more + 1));
-    let items: Vec<_> = items.take(SHOWN).map(|item| item.to_string()).chain(more).collect();
-    if items.is_empty() { String::new() } else { format!("\n  {title}: {}", items.join(", ")) }
+/// A line of what a filter could match, if there is anything.
+fn offer(title: &str, items: impl ExactSizeIterator<Item: Display>) -> String {
+    if items.len() == 0 { String::new() } else { format!("\n  {title}: {}", list(items, OFFERED)) }
+}
+
+/// The first `most` of `items`, and the number of the rest.
+fn list(items: impl ExactSizeIterator<Item: Display>, most: usize) -> String {
+    let rest = (items.len() > most).then(|| format!("and {} more", items.len() - most));
+    items.take(most).map(|item| item.to_string()).chain(rest).collect::<Vec<_>>().join(", ")
 }
 
 /// Warns of binaries that are missing, wrong or stripped.
@@ -136,30 +152,29 @@ pub fn warn_of_binaries(problems: &[Problem]) {
         ));
     }
     if !stripped.is_empty() {
-        let names: Vec<_> = stripped.iter().take(LISTED).map(|problem| problem.dso.as_str()).collect();
         warn(format_args!(
-            "some functions have no name, as these binaries are stripped: {}{}. Install their debug packages (-dbgsym \
+            "some functions have no name, as these binaries are stripped: {}. Install their debug packages (-dbgsym \
              or -debuginfo), pass --search with a folder that has the unstripped files, or pass --debuginfod",
-            names.join(", "),
-            if stripped.len() > LISTED { " and more" } else { "" }
+            list(stripped.iter().map(|problem| &problem.dso), LISTED)
         ));
     }
 }
 
-fn times(count: u64) -> String {
-    if count == 1 { "once".into() } else { format!("{count} times") }
-}
-
 /// What happened and the remedy, for the errors that no other warning covers.
-fn explain(cause: Cause) -> Option<(&'static str, &'static str)> {
+fn explain(cause: Cause, capture: &Capture) -> Option<(&'static str, &'static str)> {
     Some(match cause {
         Cause::Overflow => (
             "the trace unit overflowed",
             "Trace less at a time: use an address filter, or turn off cycle counts and branch broadcast",
         ),
-        Cause::Truncated => {
-            ("trace was lost to a full or wrapped buffer", "Record with a larger one, such as `-m,128M`")
-        }
+        Cause::Truncated if !capture.warnings.iter().any(|it| matches!(it, Warning::Truncated(_))) => (
+            "trace was lost to a full or wrapped buffer",
+            match capture.recorder {
+                Recorder::Perf => "Record with a larger one, such as `-m,128M`",
+                Recorder::Simpleperf => "Record with a larger `--aux-buffer-size`",
+                Recorder::Snapshot | Recorder::Raw => "Capture into a larger one, or trace less",
+            },
+        ),
         Cause::NoSync => (
             "a buffer had no sync point and was skipped",
             "Record with larger buffers, or a shorter sync period",

@@ -1,14 +1,14 @@
 //! `etmdecode dump`.
 
 use std::io::{self, BufWriter, Write};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 
 use anyhow::{Result, bail};
-use capture::{Protocol, Source, TraceId};
+use capture::{Cpu, Protocol, Source, TraceId};
 use decoder::Listed;
 use synth::Session;
 
-use crate::args::Input;
+use crate::args::{Input, cpu_range};
 use crate::{diagnosis, output};
 
 /// The most bytes of a packet that are shown.
@@ -20,8 +20,8 @@ const TURN: usize = 4 << 20;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  etmdecode dump -i perf.data --id 0x10         The packets under one trace ID
-  etmdecode dump -i perf.data --records         Maps, threads, AUX and the other records
+  etmdecode dump -i perf.data --id 0x10             The packets under one trace ID
+  etmdecode dump -i perf.data --records             Maps, threads, AUX and the other records
   etmdecode dump -i swo.bin --reg ITMTCR=0x10009    What firmware wrote to its ITM")]
 pub struct Args {
     /// List the records of perf.data instead of the packets
@@ -32,9 +32,9 @@ pub struct Args {
     #[arg(long, value_name = "ID,...", value_delimiter = ',')]
     id: Vec<TraceId>,
 
-    /// Only the sources of these CPUs
-    #[arg(short = 'C', long, value_name = "CPU,...", value_delimiter = ',')]
-    cpu: Vec<u32>,
+    /// Only the sources of these CPUs, such as 0,4-7
+    #[arg(short = 'C', long, value_name = "CPUS", value_delimiter = ',', value_parser = cpu_range)]
+    cpu: Vec<RangeInclusive<u32>>,
 
     #[command(flatten)]
     input: Input,
@@ -42,13 +42,14 @@ pub struct Args {
 
 impl Args {
     fn selects(&self, source: &Source) -> bool {
+        let is_listed = |Cpu(cpu)| self.cpu.iter().any(|range| range.contains(&cpu));
         (self.id.is_empty() || source.trace_id.is_some_and(|id| self.id.contains(&id)))
-            && (self.cpu.is_empty() || source.cpu.is_some_and(|cpu| self.cpu.contains(&cpu.0)))
+            && (self.cpu.is_empty() || source.cpu.is_some_and(is_listed))
     }
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let session = args.input.open(synth::Options {
+    let session = args.input.open_any(synth::Options {
         chunk_size: Some(TURN),
         timestamps: synth::Timestamps::Ignored,
         ..args.input.options()

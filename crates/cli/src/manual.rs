@@ -16,6 +16,7 @@ Examples:
   etmdecode completions bash > ~/.local/share/bash-completion/completions/etmdecode
   etmdecode completions fish > ~/.config/fish/completions/etmdecode.fish")]
 pub struct Completions {
+    /// The shell that reads the script
     shell: Shell,
 }
 
@@ -26,6 +27,7 @@ Examples:
   etmdecode man | man -l -
   etmdecode man ~/.local/share/man/man1")]
 pub struct Man {
+    /// Where to write the pages
     folder: Option<PathBuf>,
 }
 

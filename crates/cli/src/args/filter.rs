@@ -20,7 +20,7 @@ pub struct FilterArgs {
     tid: Vec<i32>,
 
     /// Only these CPUs, such as 0,4-7
-    #[arg(short = 'C', long, value_name = "CPUS", value_delimiter = ',', value_parser = cpus)]
+    #[arg(short = 'C', long, value_name = "CPUS", value_delimiter = ',', value_parser = cpu_range)]
     cpu: Vec<RangeInclusive<u32>>,
 
     /// Only threads with these names
@@ -68,7 +68,8 @@ fn names(list: &str) -> impl Iterator<Item = &str> {
     list.split(splits).map(str::trim)
 }
 
-fn cpus(text: &str) -> Result<RangeInclusive<u32>, String> {
+/// One CPU, or a range such as `4-7`.
+pub fn cpu_range(text: &str) -> Result<RangeInclusive<u32>, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first), Ok(last @ ..CPU_LIMIT)) if first <= last => Ok(first..=last),

@@ -10,6 +10,7 @@ use decoder::Engine;
 use synth::Session;
 
 use super::raw::RawArgs;
+use crate::diagnosis::unusable_trace;
 use crate::output::{remove_on_signal, warn};
 
 #[derive(clap::Args)]
@@ -103,17 +104,28 @@ impl Input {
         }
     }
 
-    /// Opens the capture, which need not have any trace, and warns of what is wrong with it.
-    pub fn open(&self, options: synth::Options) -> Result<Session> {
+    /// Opens the capture, whatever it holds, and warns of damage.
+    pub fn open_any(&self, options: synth::Options) -> Result<Session> {
         let capture = Capture::open_with(&self.input, &self.raw.options())?;
         capture.unpacked_in().map(remove_on_signal).transpose()?;
         capture.warnings.iter().for_each(warn);
         Ok(Session::new(capture, options)?)
     }
 
+    /// Opens the capture for its trace or its samples. If trace was recorded but cannot be used, it says why.
+    pub fn open(&self, options: synth::Options) -> Result<Session> {
+        let session = self.open_any(options)?;
+        match unusable_trace(session.capture()) {
+            Some(why) if session.capture().samples().next().is_none() => return Err(why.into()),
+            Some(why) => warn(why),
+            None => {}
+        }
+        Ok(session)
+    }
+
     /// Opens the capture, and fails if it has no trace.
     pub fn open_trace(&self, options: synth::Options) -> Result<Session> {
-        let session = self.open(options)?;
+        let session = self.open_any(options)?;
         session.capture().require_trace()?;
         Ok(session)
     }

@@ -5,6 +5,6 @@ mod input;
 mod itrace;
 mod raw;
 
-pub use filter::FilterArgs;
+pub use filter::{FilterArgs, cpu_range};
 pub use input::Input;
 pub use itrace::Itrace;

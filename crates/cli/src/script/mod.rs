@@ -170,17 +170,15 @@ pub fn run(args: Args) -> Result<()> {
         timestamps: args.itrace().timestamps,
         ..args.input.options()
     };
-    let mut session = args.input.open(options)?;
-    let no_trace = session.capture().require_trace().err();
-    let has_others = || args.sideband != Sideband::default() || session.capture().samples().next().is_some();
-    let has_trace = match no_trace {
-        Some(error) if args.needs_trace() || !has_others() => return Err(error.into()),
-        Some(error) => {
-            output::warn(error);
-            false
+    let mut session = args.input.open_any(options)?;
+    let has_trace = session.capture().require_trace().is_ok();
+    if !has_trace {
+        let has_others = args.sideband != Sideband::default() || session.capture().samples().next().is_some();
+        if args.needs_trace() || !has_others {
+            session.capture().require_trace()?;
         }
-        None => true,
-    };
+        diagnosis::unusable_trace(session.capture()).iter().for_each(output::warn);
+    }
 
     let (format, out) = (Format::new(&session, &args)?, output::stdout()?);
     let mut tail_size = FIRST_TAIL;
@@ -196,7 +194,9 @@ pub fn run(args: Args) -> Result<()> {
     let has_output = sink.finish()?;
     if has_trace {
         diagnosis::conclude(&session, &summary)?;
-    } else if !has_output {
+    } else if has_output {
+        diagnosis::warn_of_binaries(&session.system().problems());
+    } else {
         return Err(diagnosis::nothing_selected(&session, &summary));
     }
     if !has_output {

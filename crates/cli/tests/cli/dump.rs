@@ -61,6 +61,18 @@ fn an_itm_that_sends_no_sync_packet_is_read_from_its_first_byte() {
 }
 
 #[test]
+fn the_commands_that_need_instructions_send_itm_trace_here() {
+    let line = "script --reg ITMTCR=0x10001 --trace-format unformatted";
+    assert_says(&board(b"\x01h\x01i").refusal("trace.bin", line), &["ITM", "`etmdecode dump`"]);
+}
+
+#[test]
+fn cpus_are_chosen_by_range() {
+    assert_eq!(etmdecode(demo(), "dump -C 0-3"), etmdecode(demo(), "dump"));
+    assert_says(&refusal(demo(), "dump -C 1-3"), &["no packets", "CPU 0"]);
+}
+
+#[test]
 fn records_are_listed_for_perf_data_only() {
     assert_says(
         &etmdecode(demo(), "dump --records"),

@@ -215,7 +215,11 @@ impl Recording<'_> {
 
     /// Writes an AUX record for the next `size` bytes.
     pub fn announce(&mut self, size: usize) {
-        self.0.aux(0, ORIGIN, Aux { offset: self.1, size: size as u64, flags: AuxFlags::empty() }).unwrap();
+        self.announce_as(size, AuxFlags::empty());
+    }
+
+    pub fn announce_as(&mut self, size: usize, flags: AuxFlags) {
+        self.0.aux(0, ORIGIN, Aux { offset: self.1, size: size as u64, flags }).unwrap();
         self.1 += size as u64;
     }
 

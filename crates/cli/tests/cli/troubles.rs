@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use capture::perf::Compression;
+use capture::perf::{AuxFlags, Compression, Sample};
+use capture::{Pid, Tid};
 use simulator::peers;
 
 use crate::handmade::etm4::{E, N, SYNC, a64, thread};
@@ -51,6 +52,55 @@ fn a_recording_without_aux_data_is_refused_by_what_needs_trace() {
         assert_says(&bench.refusal("perf.data", line), &["no AUX data", "cycles", "-e cs_etm//"]);
         assert!(!bench.path("out.pftrace").exists());
     }
+}
+
+/// A sample in the program of process 7.
+fn sample() -> Sample<'static> {
+    Sample { ip: TEXT.into(), pid: Pid(7), tid: Tid(7), period: 1, ..Sample::default() }
+}
+
+#[test]
+fn a_recording_of_samples_is_told_of_its_binaries_and_not_that_it_lacks_trace() {
+    let bench = with_app(recording("cycles", Compression::None, |out| {
+        out.process(7, "/gone");
+        out.0.sample(&sample()).unwrap();
+    }));
+    let run = bench.run("perf.data", "script");
+    assert!(run.success && run.stdout.lines().count() == 1, "{}", run.stderr);
+    assert!(run.stderr.contains("/gone was not found") && !run.stderr.contains("no trace"), "{}", run.stderr);
+    assert_says(&bench.refusal("perf.data", "script -F +callindent"), &["no AUX data"]);
+}
+
+#[test]
+fn trace_that_was_dropped_is_told_of_with_or_without_samples_beside_it() {
+    for samples in [0, 1] {
+        let bench = with_app(recording("cs_etm//u", Compression::None, |out| {
+            out.describe(1);
+            out.process(7, "/app");
+            out.announce(64);
+            (0..samples).for_each(|_| out.0.sample(&sample()).unwrap());
+        }));
+        for line in ["script", "report", "lock contention", "archive -o out.tar.zst"] {
+            let messages = bench.run("perf.data", line).stderr;
+            assert_eq!(messages.matches("AUX data is not in the file").count(), 1, "{line}: {messages}");
+        }
+    }
+}
+
+#[test]
+fn a_full_buffer_is_warned_of_once() {
+    let trace = frames(0x10, &[&start(), E, E].concat(), 0x70);
+    let bench = with_app(recording("cs_etm//u", Compression::None, |out| {
+        out.describe(1);
+        out.process(7, "/app");
+        for (offset, flags) in [(0, AuxFlags::TRUNCATED), (trace.len(), AuxFlags::empty())] {
+            out.announce_as(trace.len(), flags);
+            out.payload(offset as u64, &trace);
+        }
+    }));
+    let run = bench.run("perf.data", "stats");
+    assert_says(&run.stdout, &["truncated"]);
+    assert_eq!(run.stderr.matches("trace was lost").count(), 1, "{}", run.stderr);
 }
 
 #[test]
