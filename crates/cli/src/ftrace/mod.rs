@@ -21,7 +21,7 @@ use sheet::Sheet;
 use synth::{Filter, Session, Summary, Timing};
 
 use crate::args::{FilterArgs, Input, Itrace};
-use crate::diagnosis;
+use crate::{diagnosis, output};
 
 /// Show traced calls as the kernel's function and function_graph tracers do, with perf ftrace's filters
 #[derive(clap::Args)]
@@ -102,6 +102,15 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
     let options = GraphOptions::parse(&args.graph_opts)?;
+    match tracer {
+        Tracer::Function if options.threshold > 0 => {
+            output::warn("--graph-opts thresh has no effect on --tracer function");
+        }
+        Tracer::FunctionGraph if !args.func_opts.is_empty() => {
+            output::warn("--func-opts has no effect without --tracer function");
+        }
+        _ => {}
+    }
     let timestamps = args.itrace.unwrap_or_default().timestamps;
     let session = args.input.open_trace(synth::Options { filter, timestamps, ..args.input.options() })?;
     let is_timed = matches!(session.timing(), Timing::Real(_));
@@ -123,7 +132,7 @@ pub fn run(args: Args) -> Result<()> {
     diagnosis::conclude(&session, &summary)?;
     if sheet.has_lines() {
         Ok(())
-    } else if args.funcs.is_some() || !args.globs.is_empty() || options.threshold > 0 {
+    } else if args.funcs.is_some() || !args.globs.is_empty() || options.can_hide_calls() {
         bail!("no call passes the filters; `etmdecode ftrace --funcs` lists the functions that ran")
     } else if session.options().filter != Filter::default() {
         Err(diagnosis::nothing_selected(&session, &summary))

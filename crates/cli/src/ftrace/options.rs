@@ -23,6 +23,10 @@ pub struct GraphOptions {
 }
 
 impl GraphOptions {
+    pub fn can_hide_calls(&self) -> bool {
+        self.depth.is_some() || self.threshold > 0 || self.hides_interrupts
+    }
+
     pub fn parse(lists: &[String]) -> Result<Self> {
         const CHOICES: &str = "use depth=N, thresh=MICROSECONDS, noirqs, verbose and tail";
         let mut it = Self::default();

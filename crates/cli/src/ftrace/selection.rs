@@ -118,14 +118,13 @@ impl<'a> Selection<'a> {
         }
         let verdict = self.verdicts[function.index()];
         let is_interrupt = |id| self.session.branches()[id].kind == Kind::Interrupt;
-        let own = match () {
-            () if verdict.ends_graph
-                || self.options.hides_interrupts && call.by.is_some_and(is_interrupt) =>
-            {
-                Reach::Excluded
-            }
-            () if verdict.starts_graph => Reach::Inside,
-            () => Reach::Outside,
+        let own = if verdict.ends_graph || self.options.hides_interrupts && call.by.is_some_and(is_interrupt)
+        {
+            Reach::Excluded
+        } else if verdict.starts_graph {
+            Reach::Inside
+        } else {
+            Reach::Outside
         };
         // A tail call does the rest of the work of the function that made it.
         let inherited = if call.entry == Entry::Tail {

@@ -3,7 +3,7 @@
 use simulator::{Arch, Kind, Mode, Random, Simulation};
 use tempfile::TempDir;
 
-use crate::run::{demo, etmdecode, refusal};
+use crate::run::{command, demo, etmdecode, outcome, refusal};
 use crate::sampled::content;
 
 /// The last column of the demo's graph.
@@ -137,6 +137,15 @@ fn noirqs_hides_interrupts_but_not_system_calls() {
     assert!(etmdecode(simulation.perf_data(), &line).contains("do_interrupt()"));
     let text = etmdecode(simulation.perf_data(), &format!("{line} --graph-opts noirqs"));
     assert!(!text.contains("do_interrupt()") && text.contains("do_syscall()"));
+}
+
+#[test]
+fn an_option_that_hides_every_call_or_has_no_effect_is_told_of() {
+    assert!(
+        refusal(demo(), "ftrace -t function --graph-opts depth=1").contains("no call passes the filters")
+    );
+    let messages = outcome(&mut command(demo(), "ftrace --func-opts call-graph")).stderr;
+    assert!(messages.contains("no effect without --tracer function"), "{messages}");
 }
 
 #[test]
