@@ -1,9 +1,8 @@
 //! The project's source of ground truth: captures made from executions that are known in full.
 //!
 //! An [`Execution`] comes from [`Qemu`], which also runs each [`Workload`], or from a [`Random`] program.
-//! Recording it in
-//! some [`Mode`] schedules its threads onto CPUs, encodes what they run as ETM or PT, passes that
-//! through sinks, and gives a [`Simulation`]: perf.data, symfs and the [`Truth`].
+//! Recording it in some [`Mode`] schedules its threads onto CPUs, encodes what they run as ETM or PT,
+//! passes that through sinks, and gives a [`Simulation`]: perf.data, symfs and the [`Truth`].
 //!
 //! Nothing here uses the decoder, the images or the stack that it is meant to test.
 

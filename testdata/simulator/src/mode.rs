@@ -190,7 +190,7 @@ impl Mode {
         Self::try_parse_from(options.split_whitespace()).unwrap_or_else(|error| panic!("{options}: {error}"))
     }
 
-    /// Named modes that together use every option of an architecture, except `--filter` and `--guest`.
+    /// Named modes that together use an architecture's options, except `--filter`, `--guest` and `--unknown-clock`.
     pub fn all(arch: Arch) -> impl Iterator<Item = (&'static str, Self)> {
         let own = if arch == Arch::Aarch64 { ARM } else { PT };
         COMMON.iter().chain(own).map(|&(name, options)| (name, Self::new(options)))

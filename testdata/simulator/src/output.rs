@@ -175,7 +175,8 @@ fn events(arch: Arch, mode: &Mode) -> [Event; 2] {
         | AttrFlags::TASK;
     flags.set(AttrFlags::CONTEXT_SWITCH, mode.per_cpu);
     flags.set(AttrFlags::TEXT_POKE, mode.text_poke);
-    [trace, Event { name: "dummy:u".into(), attr: Attr { kind: 1, config: 9, flags, ..attr }, ids: vec![2] }]
+    let attr = Attr { kind: Attr::SOFTWARE, config: Attr::DUMMY, flags, ..attr };
+    [trace, Event { name: "dummy:u".into(), attr, ids: vec![2] }]
 }
 
 fn features(arch: Arch, mode: &Mode) -> Features {

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use capture::Protocol;
 use capture::perf::{Attr, TraceInfo};
 
+use super::event::PRECISE;
 use super::{Plan, Planned, READ_LOST};
 use crate::host::cpu_list;
 
@@ -50,7 +51,7 @@ fn attributes(f: &mut Formatter<'_>, mut attr: Attr) -> fmt::Result {
     row(f, "read_format", if attr.read_format & READ_LOST != 0 { "ID|LOST" } else { "ID" })?;
     attr.flags.iter_names().try_for_each(|(name, _)| row(f, &name.to_lowercase(), 1))?;
     for (name, value) in
-        [("precise_ip", attr.flags.bits() >> 15 & 3), ("aux_watermark", attr.aux_watermark().into())]
+        [("precise_ip", (attr.flags.bits() / PRECISE) & 3), ("aux_watermark", attr.aux_watermark().into())]
     {
         if value != 0 {
             row(f, name, value)?;

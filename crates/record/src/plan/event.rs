@@ -10,7 +10,7 @@ use crate::host::tracefs::{Tracefs, Tracepoint};
 use crate::host::{Sysfs, number};
 
 /// The lower of the two bits of `precise_ip`.
-const PRECISE: u64 = 1 << 15;
+pub const PRECISE: u64 = 1 << 15;
 
 /// An event, as far as its own text settles it.
 #[derive(Clone, Debug, Default)]

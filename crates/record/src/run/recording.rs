@@ -17,6 +17,19 @@ use crate::{Plan, Size};
 /// The file is never older than this, however little is recorded.
 const TICK: Duration = Duration::from_millis(250);
 
+/// Which trace events are switched on again once their buffers are empty.
+///
+/// The kernel switches one off when its area is full, and does not always say so. One that stopped with
+/// nothing to read, as for a busy sink, would stop again at once, so it is tried only once a tick.
+#[derive(Clone, Copy)]
+enum Restart {
+    None,
+    /// Those that have been given room.
+    Drained,
+    /// Also those that have ever stalled.
+    Stalled,
+}
+
 pub struct Recording {
     events: Events,
     copier: Copier<File>,
@@ -56,15 +69,16 @@ impl Recording {
                 None if self.follows_tasks && !self.events.follows_live_task() => break None,
                 _ => {}
             }
-            let ticked = last_tick.elapsed() >= TICK;
-            if ticked {
+            if last_tick.elapsed() < TICK {
+                self.drain(Restart::Drained)?;
+            } else {
                 last_tick = Instant::now();
+                self.drain(Restart::Stalled)?;
             }
-            self.drain(Some(ticked))?;
         };
         // CoreSight drivers hand over the last of their trace only now.
         self.events.switch_all(false)?;
-        self.drain(None)?;
+        self.drain(Restart::None)?;
         self.save_snapshot()?;
         Ok(status)
     }
@@ -91,21 +105,21 @@ impl Recording {
         Ok(())
     }
 
-    /// Empties every ring. Unless `ticked` is `None`, it then restarts trace that the kernel has stopped.
-    ///
-    /// The kernel switches a trace event off when its area is full, and does not always say so. It is
-    /// switched on again whenever room has been made. One that stopped with nothing to read, as for a busy
-    /// sink, would stop again at once, so it is tried only once a tick.
-    fn drain(&mut self, ticked: Option<bool>) -> io::Result<()> {
+    /// Empties every ring.
+    fn drain(&mut self, restart: Restart) -> io::Result<()> {
         let written = self.copier.writer.written();
         for channel in &mut self.events.channels {
             let before = self.copier.totals;
             self.copier.drain(&mut channel.ring, channel.header)?;
             let after = self.copier.totals;
             channel.has_stalled |= after.truncations > before.truncations;
-            if ticked
-                .is_some_and(|ticked| after.trace_bytes > before.trace_bytes || ticked && channel.has_stalled)
-            {
+            let has_room = after.trace_bytes > before.trace_bytes;
+            let restarts = match restart {
+                Restart::None => false,
+                Restart::Drained => has_room,
+                Restart::Stalled => has_room || channel.has_stalled,
+            };
+            if restarts {
                 channel.switch_trace(true)?;
             }
         }
@@ -121,7 +135,7 @@ impl Recording {
     #[allow(unsafe_code)]
     fn save_snapshot(&mut self) -> io::Result<Size> {
         let Some(most) = self.snapshot else { return Ok(Size(0)) };
-        self.drain(None)?;
+        self.drain(Restart::None)?;
         let before = self.copier.totals.trace_bytes;
         for channel in &mut self.events.channels {
             // SAFETY: both callers have switched the trace events off.

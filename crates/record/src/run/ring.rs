@@ -20,7 +20,7 @@ use crate::Size;
 use crate::host::page_size;
 
 pub const DATA_HEAD: usize = offset_of!(Page, data_head);
-pub const DATA_TAIL: usize = offset_of!(Page, data_tail);
+const DATA_TAIL: usize = offset_of!(Page, data_tail);
 pub const AUX_HEAD: usize = offset_of!(Page, aux_head);
 pub const AUX_TAIL: usize = offset_of!(Page, aux_tail);
 /// Among the control page's capabilities: the counter converts to time, and has under 64 bits.

@@ -1,4 +1,6 @@
 //! A machine that runs an execution: CPUs take turns in the order of their clocks.
+//!
+//! Throughout, `c` is the index of the CPU whose turn it is.
 
 mod flow;
 mod hooks;
