@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Cpu, TraceId};
+use crate::{Cpu, TraceId, printable, printable_path};
 
 /// The result of reading a capture.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A file could not be read.
-    #[error("cannot read {}", path.display())]
+    #[error("cannot read {}", printable_path(path))]
     Io {
         /// The file.
         path: PathBuf,
@@ -22,7 +22,7 @@ pub enum Error {
     #[error(
         "{} is not a perf.data file: it starts with \"{}\", not \"PERFILE2\". If it is a raw trace buffer, \
          give its code with --elf or --bin and its trace unit with --config or --core",
-        path.display(), start.escape_ascii()
+        printable_path(path), start.escape_ascii()
     )]
     NotPerfData {
         /// The file.
@@ -31,7 +31,7 @@ pub enum Error {
         start: Vec<u8>,
     },
     /// A file or folder is damaged, or is not what it should be.
-    #[error("{}: {problem}", path.display())]
+    #[error("{}: {}", printable_path(path), printable(problem.as_bytes()))]
     Invalid {
         /// The file or folder.
         path: PathBuf,
@@ -39,7 +39,7 @@ pub enum Error {
         problem: String,
     },
     /// The capture opened, but has no trace to decode.
-    #[error("{} has no trace to decode: {why}", path.display())]
+    #[error("{} has no trace to decode: {why}", printable_path(path))]
     NoTrace {
         /// The capture.
         path: PathBuf,

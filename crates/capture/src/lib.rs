@@ -12,6 +12,7 @@ mod error;
 mod file;
 mod filter;
 mod ids;
+mod names;
 mod open;
 mod payload;
 pub mod perf;
@@ -27,6 +28,7 @@ pub use clock::{Clock, TimeConv};
 pub use error::{Error, NoTrace, Result, Warning};
 pub use filter::AddressFilter;
 pub use ids::{Cpu, Moment, Pid, SourceId, Tid, TraceId};
+pub use names::{printable, printable_path};
 pub use perf::{BranchEntry, Event, Sample};
 pub use sideband::{
     BuildId, Change, Comm, EmbeddedFile, EmbeddedKind, EmbeddedSymbol, ItraceStart, Ksymbol, Map, MapDetails,

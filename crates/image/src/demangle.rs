@@ -4,9 +4,8 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::{self, Write};
 use std::ptr::null_mut;
 
+use capture::printable;
 use link_cplusplus as _;
-
-use crate::names::printable;
 
 /// No compiler's names come near this, but a short crafted one can expand without bound.
 const MAX_DEMANGLED_LEN: usize = 1 << 18;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use capture::printable;
 use object::elf::ET_REL;
 
 use crate::elf::Unwind;
@@ -12,7 +13,6 @@ use crate::files::file_name;
 use crate::find::{Binary, BuildId};
 use crate::kernel::module_name;
 use crate::load::{Image, Loader, Names, Origin};
-use crate::names::printable;
 use crate::problem::Problem;
 use crate::source::Lines;
 use crate::symbols::Chosen;

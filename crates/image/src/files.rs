@@ -80,3 +80,9 @@ pub(crate) fn hex(word: &[u8]) -> Option<u64> {
     let digits = if let [b'0', b'x' | b'X', digits @ ..] = word { digits } else { word };
     u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
 }
+
+/// The NUL-terminated string at `offset` in `table`; empty if the offset lies outside.
+pub(crate) fn string_at(table: &[u8], offset: u32) -> &[u8] {
+    let rest = table.get(offset as usize..).unwrap_or_default();
+    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
+}

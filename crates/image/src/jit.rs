@@ -3,8 +3,7 @@
 use capture::Pid;
 use rustc_hash::FxHashMap;
 
-use crate::files::{file_name, hex, lines, split_word};
-use crate::names::string_at;
+use crate::files::{file_name, hex, lines, split_word, string_at};
 use crate::symbols::Batch;
 
 /// Whether a mapping of `path` announces a jitdump.

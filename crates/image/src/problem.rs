@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::names::printable_path as show;
+use capture::printable_path as show;
 
 /// An option that cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -3,12 +3,12 @@
 use std::ops::{Deref, Range};
 
 use bytes::Bytes;
+use capture::printable;
 use gimli::{EndianReader, RunTimeEndian};
 use parking_lot::Mutex;
 
 use crate::demangle::Style;
 use crate::elf::Elf;
-use crate::names::printable;
 
 /// A place in the source of one function.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use crate::demangle::Style;
-use crate::names::string_at;
+use crate::files::string_at;
 
 const PAGE_SIZE: u64 = 4096;
 

@@ -8,7 +8,7 @@ use super::records::{Record, Records};
 use super::sample::split_trailer;
 use super::wire::Cursor;
 use super::{Aux, AuxFlags, Auxtrace, HwId, Sample, TraceInfo, change};
-use crate::{Capture, Change, Cpu, Map, Tid};
+use crate::{Capture, Change, Cpu, Map, Tid, printable};
 
 impl Capture {
     /// A line for each record of a perf.data file, in the order of the file: its offset, size, CPU
@@ -35,7 +35,7 @@ impl Capture {
             return Some(format!(
                 "{}: {name} {} {pid}/{tid}: {ip:#x} period: {period}",
                 place(cpu, time),
-                Text(&event.name)
+                printable(event.name.as_bytes())
             ));
         }
         let (mut body, time, origin) = split_trailer(&event.attr, &record.body)?;
@@ -131,7 +131,7 @@ impl Display for Change {
                     f,
                     "COMM{}: {}:{}/{}",
                     if comm.exec { " exec" } else { "" },
-                    Text(&comm.name),
+                    printable(comm.name.as_bytes()),
                     comm.pid,
                     comm.tid
                 )
@@ -168,7 +168,7 @@ impl Display for Change {
                     "KSYMBOL addr {:x} len {} type {kind} flags {flags:#x} name {}",
                     symbol.address,
                     symbol.len,
-                    Text(&symbol.name)
+                    printable(symbol.name.as_bytes())
                 )
             }
         }
@@ -179,7 +179,7 @@ fn write_map(map: &Map, f: &mut Formatter<'_>) -> fmt::Result {
     let name = if map.details.is_some() { "MMAP2" } else { "MMAP" };
     write!(f, "{name} {}/{}: [{}({}) @ {}", map.pid, map.tid, Hex(map.start), Hex(map.len), Hex(map.offset))?;
     let Some(details) = map.details else {
-        return write!(f, "]: {} {}", if map.executable { 'x' } else { 'r' }, Text(&map.path));
+        return write!(f, "]: {} {}", if map.executable { 'x' } else { 'r' }, printable(map.path.as_bytes()));
     };
     if let Some(id) = &map.build_id {
         f.write_str(" <")?;
@@ -195,7 +195,7 @@ fn write_map(map: &Map, f: &mut Formatter<'_>) -> fmt::Result {
     for (bit, letter) in [(1, 'r'), (2, 'w'), (4, 'x')] {
         f.write_char(if details.protection & bit != 0 { letter } else { '-' })?;
     }
-    write!(f, "{} {}", if details.flags & 1 != 0 { 's' } else { 'p' }, Text(&map.path))
+    write!(f, "{} {}", if details.flags & 1 != 0 { 's' } else { 'p' }, printable(map.path.as_bytes()))
 }
 
 /// As C's `%#x`, which has no prefix for 0.
@@ -204,16 +204,5 @@ struct Hex(u64);
 impl Display for Hex {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if self.0 == 0 { f.write_char('0') } else { write!(f, "{:#x}", self.0) }
-    }
-}
-
-/// A name from a capture, with its control characters spelled out.
-struct Text<'a>(&'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0
-            .chars()
-            .try_for_each(|c| if c.is_control() { c.escape_default().fmt(f) } else { f.write_char(c) })
     }
 }

@@ -119,3 +119,9 @@ fn corrupted_snapshots_never_panic() {
         |text: &str| if random.u8(..4) == 0 { corrupt(&mut random, text.as_bytes()) } else { text.into() };
     assert!((0..500).filter(|_| read_all(|| open_saved(&mut save))).count() > 100);
 }
+
+#[test]
+fn the_name_of_a_missing_file_cannot_drive_the_terminal() {
+    let error = edited("cpu.ini", "c\x1b]0;pu.ini").unwrap_err().to_string();
+    assert_says(&error, &["cannot read", r"c\x1b]0;pu.ini"]);
+}

@@ -56,9 +56,9 @@ fn a_folder_brings_its_kcore_and_its_threads_files() {
 
 #[test]
 fn control_characters_in_names_are_spelled_out() {
-    let comm = Change::Comm(Comm { name: "a\x1b[2Jb\n".into(), ..Comm::default() });
+    let comm = Change::Comm(Comm { name: "a\x1b[2Jb\n\u{202e}".into(), ..Comm::default() });
     let lines: Vec<_> = open(&file(|out| out.change(1, &comm).unwrap())).record_lines().collect();
-    assert_says(&lines[0], &["PERF_RECORD_COMM: a\\u{1b}[2Jb\\n:0/0"]);
+    assert_says(&lines[0], &["PERF_RECORD_COMM: a\\x1b[2Jb\\x0a\\u{202e}:0/0"]);
 }
 
 /// A file on a disk with room for so many bytes.

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
 use object::{CompressedData, CompressionFormat, Endian, Endianness, elf};
 
+use crate::files::string_at;
 use crate::memory::Memory;
-use crate::names::string_at;
 pub(crate) use plt::adrp_page;
 pub(crate) use symtab::{RawSymbol, Relocation};
 pub(crate) use unwind::Unwind;

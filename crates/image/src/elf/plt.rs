@@ -7,7 +7,7 @@ use object::elf;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Elf, Relocation, Section};
-use crate::names::string_at;
+use crate::files::string_at;
 use crate::symbols::{Batch, Binding, Kind};
 
 /// A jump through the GOT.

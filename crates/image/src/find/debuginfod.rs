@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use capture::printable;
+
 use super::BuildId;
-use crate::names::printable;
 
 /// The servers to ask.
 pub(super) struct Debuginfod(pub String);

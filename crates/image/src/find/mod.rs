@@ -12,10 +12,9 @@ use std::iter::once_with;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use capture::{Arch, Capture};
+use capture::{Arch, Capture, printable_path};
 
 use crate::files::{self, file_name, relative};
-use crate::names::printable_path;
 use crate::options::Options;
 use crate::problem::{Cause, Error};
 pub(crate) use apk::Member;

@@ -1,11 +1,10 @@
 //! Threads and processes over time.
 
-use capture::{Comm, Cpu, Moment, Pid, Switch, Task, Tid};
+use capture::{Comm, Cpu, Moment, Pid, Switch, Task, Tid, printable};
 use rustc_hash::FxHashMap;
 
 use super::layout::{Layout, RegionId};
 use super::timeline::Timeline;
-use crate::names::printable;
 
 /// How many `exec`s away an address is still looked for.
 const MAX_EXEC_DISTANCE: usize = 16;

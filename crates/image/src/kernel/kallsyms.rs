@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use crate::files::{hex, lines, split_word};
-use crate::names::string_at;
+use crate::files::{hex, lines, split_word, string_at};
 use crate::symbols::{Batch, Binding, Entry, Kind, end_of_next_page};
 
 /// Symbols at the addresses that they had in the boot that listed them.

@@ -10,8 +10,8 @@ use object::elf;
 
 use super::veneers::Veneers;
 use crate::elf::{Elf, RawSymbol, Relocation, Section};
+use crate::files::string_at;
 use crate::memory::Memory;
-use crate::names::string_at;
 use crate::symbols::Batch;
 
 /// The largest entry that any kernel has used in a module's PLT.

@@ -1,5 +1,7 @@
 //! Turns the bytes of a name into text that is safe to print.
 
+use std::path::Path;
+
 /// Makes `name` safe to print in a terminal.
 ///
 /// Bytes that are not UTF-8 become `\xNN`. Control characters, and those that reorder or break a
@@ -25,15 +27,9 @@ fn push_byte(text: &mut String, byte: u8) {
     text.push_str(&format!("\\x{byte:02x}"));
 }
 
-/// A path as printable text.
-pub(crate) fn printable_path(path: &std::path::Path) -> String {
+/// A path as [`printable`] text.
+pub fn printable_path(path: &Path) -> String {
     printable(path.as_os_str().as_encoded_bytes())
-}
-
-/// The NUL-terminated string at `offset` in `table`; empty if the offset lies outside.
-pub(crate) fn string_at(table: &[u8], offset: u32) -> &[u8] {
-    let rest = table.get(offset as usize..).unwrap_or_default();
-    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
 }
 
 #[cfg(test)]
