@@ -11,8 +11,7 @@ use super::device::Device;
 use super::ini::{Ini, Section};
 use super::{RawFormat, add_buffer, describe_from_sources};
 use crate::{
-    Capture, CoreProfile, Cpu, MemoryDump, MemorySpace, NoTrace, Recorder, Result, Source, SourceId, Warning,
-    file,
+    Capture, Cpu, MemoryDump, MemorySpace, NoTrace, Recorder, Result, Source, SourceId, Warning, file,
 };
 
 /// The file that makes a folder a snapshot.
@@ -48,11 +47,11 @@ pub fn read_snapshot(index: &Path) -> Result<Capture> {
         match device.require("class")?.to_lowercase().as_str() {
             "core" => {
                 let (cpu, core) = (Cpu(cores.len() as u32), device.get("type").and_then(Core::named));
-                dumps.push((Some(cpu), reader.dumps(&ini, core)?));
+                dumps.push((Some(cpu), reader.dumps(&ini)?));
                 cores.insert(key, (cpu, core));
             }
             "trace_source" => units.push((key, Device::from_ini(&ini))),
-            _ => dumps.push((None, reader.dumps(&ini, None)?)),
+            _ => dumps.push((None, reader.dumps(&ini)?)),
         }
     }
     // A core has several lines when it was traced in several sessions.
@@ -133,10 +132,10 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn dumps(&mut self, ini: &Ini, core: Option<Core>) -> Result<Vec<MemoryDump>> {
+    fn dumps(&mut self, ini: &Ini) -> Result<Vec<MemoryDump>> {
         let mut dumps = Vec::new();
         for section in ini.sections().filter(is_dump) {
-            let mut address = section.number("address")?.ok_or_else(|| section.missing("address"))?;
+            let address = section.number("address")?.ok_or_else(|| section.missing("address"))?;
             let (offset, length) =
                 (section.number("offset")?.unwrap_or(0), section.number("length")?.filter(|&len| len > 0));
             let space = section.get("space").and_then(memory_space).unwrap_or(MemorySpace::all());
@@ -158,9 +157,7 @@ impl Reader<'_> {
                 );
                 self.capture.warnings.push(Warning::LeftOut(problem));
             }
-            if core.is_some_and(|core| core.profile == CoreProfile::Microcontroller) {
-                address = without_thumb_bit(address, &mut self.capture.warnings);
-            }
+            let address = without_thumb_bit(address, &mut self.capture.warnings);
             let bytes = contents.slice(offset.min(size) as usize..end.min(size) as usize);
             dumps.push(MemoryDump { path, address, bytes, space, source: None });
         }

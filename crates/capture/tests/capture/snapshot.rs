@@ -125,3 +125,10 @@ fn the_name_of_a_missing_file_cannot_drive_the_terminal() {
     let error = edited("cpu.ini", "c\x1b]0;pu.ini").unwrap_err().to_string();
     assert_says(&error, &["cannot read", r"c\x1b]0;pu.ini"]);
 }
+
+#[test]
+fn the_address_of_a_dump_loses_its_thumb_bit_with_a_warning() {
+    let capture = edited("address=0x8000", "address=0x8001").unwrap();
+    assert_eq!(capture.sideband.dumps[0].address, 0x8000);
+    assert_eq!(capture.warnings, [Warning::ThumbAddress(0x8001)]);
+}

@@ -93,11 +93,6 @@ impl<'a> Replay<'a> {
         Wanted { path: path.to_owned(), build_id: build_id.and_then(BuildId::recorded), member }
     }
 
-    /// An address copied from a vector table or a symbol has the Thumb bit set.
-    fn load_address(&self, address: u64) -> u64 {
-        if matches!(self.capture.arch, Some(Arch::X86 | Arch::X86_64)) { address } else { address & !1 }
-    }
-
     fn programs(&mut self) -> Result<Layout, Error> {
         let mut layout = Layout::default();
         for Program { path, address } in &self.capture.sideband.programs {
@@ -108,7 +103,7 @@ impl<'a> Replay<'a> {
             let segments = binary.elf.segments.clone();
             let lowest =
                 segments.iter().map(|segment| segment.address).min().ok_or(refuse(Rejection::NoCode))?;
-            let shift = address.map_or(0, |address| self.load_address(address).wrapping_sub(lowest));
+            let shift = address.map_or(0, |address| address.wrapping_sub(lowest));
             let dso = self.add(&self.capture.name_of(path), Origin::Program(Box::new(binary)));
             // Firmware also runs code from segments of data. Those that are marked as code go on top.
             for segment in segments.iter().rev().filter(|segment| segment.size > 0) {
@@ -122,7 +117,7 @@ impl<'a> Replay<'a> {
     fn dumps(&mut self) -> Dumps {
         let mut dumps = Vec::new();
         for dump in &self.capture.sideband.dumps {
-            let start = self.load_address(dump.address);
+            let start = dump.address;
             let dso = self
                 .add(&self.capture.name_of(&dump.path), Origin::Dump(Memory::at(start, dump.bytes.clone())));
             let mapping = Mapping::new(span(start, dump.bytes.len() as u64), dso, 0);

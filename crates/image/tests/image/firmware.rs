@@ -18,7 +18,7 @@ fn add_program(scene: &mut Scene, address: Option<u64>) {
 
 #[test]
 fn an_elf_file_is_seen_at_its_link_address_or_the_one_given() {
-    for (address, start) in [(None, 0x8000), (Some(0x2000_0001), 0x2000_0000)] {
+    for (address, start) in [(None, 0x8000), (Some(0x2000_0000), 0x2000_0000)] {
         let mut scene = Scene::new();
         add_program(&mut scene, address);
         let view = scene.view();
@@ -36,9 +36,9 @@ fn an_elf_file_that_is_none_is_an_error() {
 }
 
 #[test]
-fn a_dump_address_loses_its_thumb_bit_and_takes_names_from_an_elf_file() {
+fn a_dump_takes_names_from_an_elf_file() {
     let mut scene = Scene::new();
-    scene.capture.sideband.dumps.push(dump(0x8001, "LIVECODE", MemorySpace::all()));
+    scene.capture.sideband.dumps.push(dump(0x8000, "LIVECODE", MemorySpace::all()));
     add_program(&mut scene, None);
     let view = scene.view();
     assert_eq!((view.code(0x8000), view.name(0x8004)), (b"LIVE".into(), "reset+0x0".into()));
