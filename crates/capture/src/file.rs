@@ -24,12 +24,12 @@ pub fn map(path: &Path) -> Result<Bytes> {
     bytes.map_err(|source| Error::Io { path: path.to_owned(), source })
 }
 
-/// Maps a file that a capture names. Anything else, such as a device, might never end.
+/// Maps a file that a capture names, if it is a regular one: a pipe or a device might never end.
 pub fn map_regular(path: &Path) -> io::Result<Bytes> {
     if path.metadata()?.is_file() {
         map_file(&File::open(path)?)
     } else {
-        Err(io::Error::other("not a regular file"))
+        Err(io::Error::other("it is not a regular file"))
     }
 }
 

@@ -26,6 +26,7 @@ pub use buffer::{Buffer, FrameKind, Framing, Queue, Seam, SourceTable};
 pub use capture::{Arch, Capture, Recorder, Source, ThreadIdIn};
 pub use clock::{Clock, TimeConv};
 pub use error::{Error, NoTrace, Result, Warning};
+pub use file::map_regular;
 pub use filter::AddressFilter;
 pub use ids::{Cpu, Moment, Pid, SourceId, Tid, TraceId};
 pub use names::{printable, printable_path};

@@ -1,28 +1,11 @@
-//! Reading files, and the few shapes of text that they hold.
+//! Compressed files, paths of the traced machine, and the few shapes of text that its files hold.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
 use crate::elf::MAX_EXPANDED_LEN;
-
-/// Maps a regular file. A capture can name any path, and a FIFO or device would never end.
-pub(crate) fn map(path: &Path) -> io::Result<Bytes> {
-    let metadata = fs::metadata(path)?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    if metadata.len() == 0 {
-        return Ok(Bytes::new());
-    }
-    // SAFETY: The mapping is private and only read. Like every tool that maps binaries, we rely on
-    // nobody truncating one meanwhile.
-    #[allow(unsafe_code)]
-    let mapping = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
-    Ok(Bytes::from_owner(mapping))
-}
 
 /// Expands a file whose extension says that it is compressed, as kernel modules often are.
 pub(crate) fn expand(path: &Path, data: &Bytes) -> Option<Bytes> {

@@ -131,9 +131,8 @@ impl BuildId {
     pub(super) fn parse_section(mut body: Cursor, build_ids: &mut Vec<Self>) -> Option<()> {
         // A section in pipe mode may end in padding.
         while body.0.len() >= RECORD_HEADER {
-            let (_kind, misc, size) = (body.u32()?, body.u16()?, body.u16()?);
-            let record = body.bytes(u64::from(size).checked_sub(RECORD_HEADER as u64)?)?;
-            build_ids.push(Self::parse(misc, Cursor(record))?);
+            let (_kind, misc, record) = body.record()?;
+            build_ids.push(Self::parse(misc, record)?);
         }
         Some(())
     }

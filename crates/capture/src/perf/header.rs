@@ -25,8 +25,11 @@ impl Header {
     pub fn parse(path: &Path, file: &Bytes) -> Result<Self> {
         check_magic(path, file)?;
         Self::parse_after_magic(file).ok_or_else(|| {
-            let size = file.len();
-            Error::invalid(path, format!("the perf.data header is cut short or damaged (the file has {size} bytes); copy or record it again"))
+            let problem = format!(
+                "the perf.data header is cut short or damaged (the file has {} bytes); copy or record it again",
+                file.len()
+            );
+            Error::invalid(path, problem)
         })
     }
 

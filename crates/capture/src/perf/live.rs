@@ -1,6 +1,6 @@
 //! What a recorder looks for in the kernel's records as it passes them on.
 
-use super::layout::{RECORD_HEADER, kind};
+use super::layout::kind;
 use super::wire::Cursor;
 use super::{Aux, change};
 use crate::{Change, Map, Origin};
@@ -25,9 +25,8 @@ impl LiveRecord {
     pub fn all(records: &[u8]) -> impl Iterator<Item = Self> {
         let mut rest = Cursor(records);
         std::iter::from_fn(move || {
-            let (kind, misc, size) = (rest.u32()?, rest.u16()?, rest.u16()?);
-            let body = rest.bytes(u64::from(size).checked_sub(RECORD_HEADER as u64)?)?;
-            Some(Self::parse(kind, misc, Cursor(body)).unwrap_or(Self::Other))
+            let (kind, misc, body) = rest.record()?;
+            Some(Self::parse(kind, misc, body).unwrap_or(Self::Other))
         })
     }
 

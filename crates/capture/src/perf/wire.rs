@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 
-use super::layout::misc;
+use super::layout::{RECORD_HEADER, misc};
 use crate::{Cpu, Mode, Pid, Tid};
 
 /// Takes the format's values from the front of a record or section. `None` means it was too short.
@@ -64,6 +64,12 @@ impl<'a> Cursor<'a> {
 
     pub fn counted_string(&mut self) -> Option<String> {
         Some(Self(self.counted()?).c_string())
+    }
+
+    /// A record's type, `misc` field and body.
+    pub fn record(&mut self) -> Option<(u32, u16, Self)> {
+        let (kind, misc, size) = (self.u32()?, self.u16()?, self.u16()?);
+        Some((kind, misc, Self(self.bytes(u64::from(size).checked_sub(RECORD_HEADER as u64)?)?)))
     }
 
     /// Items with their 32-bit count in front. `item` must take at least one byte.

@@ -75,8 +75,7 @@ impl<'a> Scope<'a> {
     fn call(self, name: &str, arguments: &'a [Expression]) -> Option<Cow<'a, [u8]>> {
         let data = self.bytes(arguments.first()?)?;
         let size = |index| usize::try_from(self.number(arguments.get(index)?)?.0).ok();
-        let hex =
-            |separator| Some(join(data.iter().take(size(1)?).map(|byte| format!("{byte:02x}")), separator));
+        let hex = |separator| Some(hex(&data[..size(1)?.min(data.len())], separator));
         let array = |count, size: usize| {
             let elements = matches!(size, 1 | 2 | 4 | 8).then(|| data.chunks_exact(size).take(count))?;
             Some(format!("{{{}}}", join(elements.map(|it| format!("{:#x}", integer(it, false))), ",")))
@@ -144,6 +143,10 @@ fn flags(mut value: u64, separator: &[u8], table: &[(u64, Vec<u8>)]) -> Vec<u8> 
 
 pub(super) fn join(parts: impl Iterator<Item = String>, separator: &str) -> String {
     parts.collect::<Vec<_>>().join(separator)
+}
+
+pub(super) fn hex(bytes: &[u8], separator: &str) -> String {
+    join(bytes.iter().map(|byte| format!("{byte:02x}")), separator)
 }
 
 /// The bits that are set, as in `0,4-7`.

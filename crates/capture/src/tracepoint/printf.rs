@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::evaluate::{Scope, bit_list, join};
+use super::evaluate::{Scope, bit_list, hex, join};
 use super::expression::{self, Expression};
 use super::field::{narrow, until_nul};
 use super::token::tokens;
@@ -104,10 +104,6 @@ fn number(value: u64, letter: u8, flags: &[u8], width: usize, precision: Option<
     Some(format!("{prefix}{digits:0>least$}"))
 }
 
-fn hex(bytes: &[u8], separator: &str) -> String {
-    join(bytes.iter().map(|byte| format!("{byte:02x}")), separator)
-}
-
 /// `%*ph` and `%*pbl`.
 fn sized(extension: &[u8], data: &[u8], size: usize) -> Option<String> {
     let first = |count: usize| &data[..count.min(data.len())];
@@ -164,16 +160,8 @@ fn network(kind: u8, options: &[u8], data: &[u8]) -> Option<String> {
             if order == Some(&b'R') {
                 octets.reverse();
             }
-            Some(hex(
-                &octets,
-                if kind == b'm' {
-                    ""
-                } else if has(b'F') {
-                    "-"
-                } else {
-                    ":"
-                },
-            ))
+            let separator = if has(b'F') { "-" } else { ":" };
+            Some(hex(&octets, if kind == b'm' { "" } else { separator }))
         }
         (b'U', _) => {
             let mut id = *data.first_chunk::<16>()?;

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use capture::Arch;
+use capture::{Arch, map_regular};
 use object::elf;
 
 use super::{BuildId, Member};
@@ -44,7 +44,7 @@ pub(crate) struct Binary {
 impl Binary {
     /// Gives `None` if there is no such file.
     pub fn open(path: &Path, member: Option<&Member>) -> Option<Result<Self, Rejection>> {
-        match files::map(path) {
+        match map_regular(path) {
             Ok(file) => Some(Self::parse(path, file, member)),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => None,
             Err(_) if path.is_dir() => None,
@@ -54,7 +54,7 @@ impl Binary {
 
     /// Opens a file that the user named, which has to be there.
     pub fn open_named(path: &Path) -> Result<Self, Rejection> {
-        Self::parse(path, files::map(path).map_err(|error| Rejection::Unreadable(error.to_string()))?, None)
+        Self::parse(path, map_regular(path).map_err(|error| Rejection::Unreadable(error.to_string()))?, None)
     }
 
     pub fn parse(path: &Path, file: Bytes, member: Option<&Member>) -> Result<Self, Rejection> {

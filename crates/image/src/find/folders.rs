@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use capture::map_regular;
 use rustc_hash::FxHashMap;
 
 use super::{Binary, BuildId};
@@ -32,7 +33,7 @@ impl Folders {
             let mut index = FxHashMap::<_, Vec<_>>::default();
             for path in self.by_name().values().flatten() {
                 // Expanding every archive in a folder would take too long.
-                let elf = crate::files::map(path).ok().filter(|file| file.starts_with(&object::elf::ELFMAG));
+                let elf = map_regular(path).ok().filter(|file| file.starts_with(&object::elf::ELFMAG));
                 if let Some(id) = elf.and_then(|file| Binary::parse(path, file, None).ok()?.build_id()) {
                     index.entry(id.key()).or_default().push(path.clone());
                 }

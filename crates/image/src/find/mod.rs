@@ -12,9 +12,9 @@ use std::iter::once_with;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use capture::{Arch, Capture, printable_path};
+use capture::{Arch, Capture, map_regular, printable_path};
 
-use crate::files::{self, file_name, relative};
+use crate::files::{file_name, relative};
 use crate::options::Options;
 use crate::problem::{Cause, Error};
 pub(crate) use apk::Member;
@@ -191,6 +191,6 @@ impl Finder {
     /// A file that a JIT compiler wrote. A copy that came with the capture is preferred.
     pub fn jit_file(&self, path: &str) -> Option<(PathBuf, Bytes)> {
         let mut paths = [self.beside.join(file_name(path))].into_iter().chain(self.by_path(path, false));
-        paths.find_map(|path| files::map(&path).ok().map(|contents| (path, contents)))
+        paths.find_map(|path| map_regular(&path).ok().map(|contents| (path, contents)))
     }
 }

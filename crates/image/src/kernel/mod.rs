@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use capture::{Arch, Capture, Change, Map, Mode};
+use capture::{Arch, Capture, Change, Map, Mode, map_regular};
 use object::elf::SHT_SYMTAB;
 use rustc_hash::FxHashMap;
 
@@ -28,11 +28,10 @@ pub(crate) use pokes::{Epoch, PokeLog, Pokes};
 pub(crate) const NAME: &str = "[kernel.kallsyms]";
 /// Where a symfs keeps kallsyms.
 pub(crate) const KALLSYMS: &str = "/proc/kallsyms";
-/// How far past the start of a module's last function its veneers are looked for.
-const VENEERS_AFTER_CODE: u64 = 128 << 10;
-
 /// Where an archive's symfs keeps the files that were given with `-k` and `--kallsyms`.
 pub(crate) const NAMED: &str = ".kernel";
+/// How far past the start of a module's last function its veneers are looked for.
+const VENEERS_AFTER_CODE: u64 = 128 << 10;
 
 /// A kallsyms file that was read.
 pub(crate) struct Listing {
@@ -99,10 +98,11 @@ impl Kernel {
         let vmlinux = options.vmlinux.clone().or_else(|| archived("vmlinux"));
         let kallsyms = options.kallsyms.clone().or_else(|| archived("kallsyms"));
         let named_vmlinux = vmlinux.as_ref().map(open_vmlinux).transpose()?;
-        let named_kallsyms =
-            kallsyms.as_ref().map(read_kallsyms).transpose()?.or_else(|| {
-                Some((None, crate::files::map(&capture.kcore_dir.as_ref()?.join("kallsyms")).ok()?))
-            });
+        let named_kallsyms = kallsyms
+            .as_ref()
+            .map(read_kallsyms)
+            .transpose()?
+            .or_else(|| Some((None, map_regular(&capture.kcore_dir.as_ref()?.join("kallsyms")).ok()?)));
         // As in perf, a kcore is also taken from beside a file named kallsyms, if they are of this boot.
         let reference = map.and_then(reference);
         let is_of_this_boot = |(_, text): &(_, Bytes)| {
@@ -170,11 +170,10 @@ impl Kernel {
         .map(|path| path.replace('*', &self.release));
         let wanted = Wanted { path: NAME.to_owned(), build_id: self.build_id.clone(), member: None };
         // Nothing but a build ID shows that a kernel on this machine is the traced one.
-        let is_proved =
-            |path: &Path| self.build_id.is_some() || !paths.iter().any(|own| path == Path::new(own));
+        let is_hosts = |path: &Path| paths.iter().any(|own| path == Path::new(own));
         match finder.binary(&wanted, &paths) {
-            Ok(binary) if is_proved(&binary.path) => Ok(binary),
-            Err(Cause::Rejected { path, rejection }) if !paths.iter().any(|own| path == Path::new(own)) => {
+            Ok(binary) if self.build_id.is_some() || !is_hosts(&binary.path) => Ok(binary),
+            Err(Cause::Rejected { path, rejection }) if !is_hosts(&path) => {
                 Err(Cause::Rejected { path, rejection })
             }
             _ => Err(Cause::NoKernelCode),
