@@ -63,17 +63,16 @@ impl<'a> Module<'a> {
     pub fn code(&self, exported: impl Fn(&[u8]) -> Option<u64>) -> Memory {
         // Sections cannot overlap, so together they fit in the file.
         let mut room = self.elf.data.len();
+        let mut contents = |section| {
+            let contents = self.elf.contents(section);
+            room = room.checked_sub(contents.len())?;
+            Some(contents)
+        };
         let mut code: Vec<_> = (self.elf.sections.iter().zip(&self.addresses))
-            .map(|(section, &address)| {
-                let (address, contents) = (address?, self.elf.contents(section));
-                room = room.checked_sub(contents.len())?;
-                Some((address, contents.to_vec(), Vec::new()))
-            })
+            .map(|(section, &address)| Some((address?, contents(section)?.to_vec(), Vec::new())))
             .collect();
         let mut veneers = self.veneers();
-        for table in
-            self.elf.sections.iter().filter(|table| matches!(table.kind, elf::SHT_REL | elf::SHT_RELA))
-        {
+        for table in relocation_tables(self.elf).filter(|table| contents(table).is_some()) {
             let Some(Some((address, bytes, holes))) = code.get_mut(table.info as usize) else { continue };
             for relocation in self.relocations(table) {
                 let Some(symbol) = self.symbols.get(relocation.symbol as usize) else { continue };
@@ -127,6 +126,10 @@ impl<'a> Module<'a> {
     }
 }
 
+fn relocation_tables(elf: &Elf) -> impl Iterator<Item = &Section> {
+    elf.sections.iter().filter(|section| matches!(section.kind, elf::SHT_REL | elf::SHT_RELA))
+}
+
 fn is_a64_jump(relocation: &Relocation) -> bool {
     matches!(relocation.kind, elf::R_AARCH64_CALL26 | elf::R_AARCH64_JUMP26)
 }
@@ -137,9 +140,7 @@ fn stays_loaded(elf: &Elf, section: &Section) -> bool {
 
 /// The loader puts code sections one after another, in the order of the file.
 fn lay_out(elf: &Elf, base: u64) -> Vec<Option<u64>> {
-    let relocations =
-        elf.sections.iter().filter(|section| matches!(section.kind, elf::SHT_REL | elf::SHT_RELA));
-    let relocations: usize = relocations
+    let relocations: usize = relocation_tables(elf)
         .filter(|table| elf.sections.get(table.info as usize).is_some_and(Section::is_code))
         .map(|table| elf.contents(table).len() / table.entry_size.max(8) as usize)
         .sum();

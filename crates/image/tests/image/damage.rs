@@ -1,6 +1,9 @@
 //! Damaged files give fewer answers, and never a panic or a hang.
 
-use crate::scene::View;
+use object::elf;
+
+use crate::elf_writer::Elf;
+use crate::scene::{Scene, View};
 use crate::toolchain::Built;
 use crate::{jit, kernel};
 
@@ -58,6 +61,36 @@ fn a_damaged_module() {
         ask(&scene.view(), kernel::MODULE..kernel::MODULE + 20) > 0
     });
     assert!(with_code.count() > 10);
+}
+
+/// A scene with the module `file`, with more section headers at the end of its own.
+fn module_with(file: &Elf, headers: impl FnOnce(&[[u8; 64]]) -> Vec<[u8; 64]>) -> Scene {
+    let (mut file, scene) = (file.bytes(), kernel::module_scene());
+    let own = file[file.len() - 64 * usize::from(file[60])..].as_chunks().0;
+    let (count, more) = (own.len(), headers(own));
+    file[60..62].copy_from_slice(&((count + more.len()) as u16).to_le_bytes());
+    scene.write("symfs/lib/modules/snd-demo.ko", [&file, more.as_flattened()].concat());
+    scene
+}
+
+#[test]
+fn a_module_has_no_more_code_than_its_file_however_many_sections_name_it() {
+    let file = Elf::new(0, &b"CODE".repeat(0x600)).relocation(0, elf::R_AARCH64_NONE, "none");
+    let scene = module_with(&file, |headers| vec![headers[1]; 2]);
+    assert_eq!([0, 0x1800, 0x3000].map(|offset| scene.view().code(kernel::MODULE + offset).len()), [4, 0, 0]);
+}
+
+#[test]
+fn a_module_has_no_more_relocations_than_its_file_however_many_sections_name_them() {
+    let file = Elf::new(0, b"CODE");
+    let file = (0..1000).fold(file, |file, _| file.relocation(0, elf::R_AARCH64_CALL26, "unheard_of"));
+    // Each copy of the table would cut the call out of its own copy of the code.
+    let scene = module_with(&file, |headers| {
+        let mut table = headers[3];
+        table[44] = headers.len() as u8;
+        vec![headers[1], table]
+    });
+    assert_eq!([0, 4].map(|offset| scene.view().code(kernel::MODULE + offset).len()), [0, 4]);
 }
 
 #[test]
