@@ -1,5 +1,6 @@
 //! Unpacks an archive into a temporary folder.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -8,7 +9,8 @@ use super::{MANIFEST, Manifest, SYMFS, Unpacked, VERSION, confined};
 use crate::{Error, RawOptions, Result};
 
 const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
-const MAX_MANIFEST: u64 = 16 << 20;
+/// The most bytes of the manifest, or of the headers of one file.
+const MAX_METADATA: u64 = 16 << 20;
 const MAX_FILES: usize = 1 << 17;
 const MAX_BYTES: u64 = 256 << 30;
 
@@ -22,12 +24,13 @@ pub fn unpack(path: &Path, bytes: &[u8]) -> Result<(Unpacked, PathBuf, RawOption
     let invalid = |problem: String| Error::invalid(path, problem);
     let damaged =
         |error: io::Error| invalid(format!("the archive is damaged or cut short ({error}); copy it again"));
-    let mut tar = tar::Archive::new(zstd::Decoder::with_buffer(bytes).map_err(damaged)?);
+    let ration = Cell::new(MAX_METADATA);
+    let mut tar = tar::Archive::new(Rationed(zstd::Decoder::with_buffer(bytes).map_err(damaged)?, &ration));
     let mut entries = tar.entries().map_err(damaged)?;
     let Manifest { mut input, mut options, origins, .. } = match entries.next() {
-        Some(Ok(first)) if *first.path_bytes() == *MANIFEST.as_bytes() => {
+        Some(Ok(mut first)) if *first.path_bytes() == *MANIFEST.as_bytes() => {
             let mut text = Vec::new();
-            first.take(MAX_MANIFEST).read_to_end(&mut text).map_err(damaged)?;
+            first.read_to_end(&mut text).map_err(damaged)?;
             parse_manifest(&text).map_err(invalid)?
         }
         Some(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(damaged(error)),
@@ -58,6 +61,7 @@ pub fn unpack(path: &Path, bytes: &[u8]) -> Result<(Unpacked, PathBuf, RawOption
                 MAX_BYTES >> 30
             )));
         }
+        ration.set(entry.size() + MAX_METADATA);
         // With no links among the files, no later name can lead out of the folder.
         match entry.header().entry_type() {
             tar::EntryType::Directory => continue,
@@ -72,12 +76,25 @@ pub fn unpack(path: &Path, bytes: &[u8]) -> Result<(Unpacked, PathBuf, RawOption
         )?;
     }
     // The checksum is at the very end.
-    io::copy(&mut tar.into_inner().take(MAX_MANIFEST), &mut io::sink()).map_err(damaged)?;
+    io::copy(&mut tar.into_inner(), &mut io::sink()).map_err(damaged)?;
 
     for path in options.paths_mut().chain([&mut input]) {
         *path = place(path)?;
     }
     Ok((Unpacked { folder, origins }, input, options))
+}
+
+/// Gives no more bytes than are left in its ration, since tar would hold a name of any length in memory.
+struct Rationed<'a, R>(R, &'a Cell<u64>);
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(into)?;
+        let excess =
+            || io::Error::other(format!("a header or the manifest is over {} MiB", MAX_METADATA >> 20));
+        self.1.set(self.1.get().checked_sub(count as u64).ok_or_else(excess)?);
+        Ok(count)
+    }
 }
 
 fn parse_manifest(text: &[u8]) -> Result<Manifest, String> {

@@ -146,6 +146,21 @@ fn nothing_is_written_outside_the_temporary_folder() {
 }
 
 #[test]
+fn a_name_of_a_gigabyte_is_refused_without_being_read() {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(tar::EntryType::GNULongName);
+    header.set_size(1 << 30);
+    header.set_cksum();
+    let mut tar = zstd::decode_all(&forged("data", "data", tar::EntryType::Regular)[..]).unwrap();
+    // In place of the two empty blocks that end it.
+    tar.splice(tar.len() - 1024.., *header.as_bytes());
+    let [start, name] = [tar, vec![b'a'; 1 << 20]].map(|part| zstd::encode_all(&part[..], 1).unwrap());
+    let bench = Bench::new();
+    bench.write("bad.tar.zst", [start, name.repeat(1024)].concat());
+    assert_says(&bench.refusal("bad.tar.zst", "stats"), &["damaged", "a header", "over 16 MiB"]);
+}
+
+#[test]
 fn an_archive_that_is_damaged_or_foreign_is_refused() {
     let bench = Bench::new();
     bench.lines(demo().to_str().unwrap(), "archive");
