@@ -3,9 +3,13 @@
 use std::fs;
 use std::process::Command;
 
+use capture::perf::Compression;
+use capture::{Capture, Protocol};
 use simulator::{Arch, Mode, peers};
+use synth::{Options, Sample, Session};
 
 use super::{Subject, early_trace};
+use crate::handmade::{TEXT, etm4, frames, jump, recording};
 use crate::run::Outcome;
 
 /// An A-sync, a trace info packet, and address 0 in AArch64 state.
@@ -20,7 +24,7 @@ pub fn addressed(header: u8, address: u32) -> [u8; 5] {
 }
 
 /// `trace` of `code` at address 0.
-pub fn crafted(options: &str, code: &[u8], trace: &[u8]) -> Subject {
+fn crafted(options: &str, code: &[u8], trace: &[u8]) -> Subject {
     let subject = Subject::new("", "trace.bin", &format!("{options} --bin code.bin@0"));
     subject.write("code.bin", code);
     subject.write("trace.bin", trace);
@@ -141,6 +145,50 @@ fn a_wild_tsc_spoils_no_time_after_the_next_sync_point() {
     file[tsc + 6] += 1;
     subject.write(subject.input, file);
     assert_eq!(last_time(&subject), expected);
+}
+
+#[test]
+fn an_mtc_period_counts_only_with_the_four_bits_that_the_processor_has() {
+    let subject = Subject::simulated(Arch::X86_64, "", &Mode::new("--timestamps"), 2000);
+    let times = |stray_bits: u8| {
+        let mut capture = Capture::open(subject.input()).unwrap();
+        let Protocol::Pt(config) = &mut capture.sources[0].protocol else { panic!("not Intel PT") };
+        *config.mtc_period.as_mut().unwrap() |= stray_bits;
+        let mut times = Vec::new();
+        let summary = Session::new(capture, Options::default()).unwrap().samples(None, |sample| {
+            if let Sample::Branch(branch) = sample {
+                times.push(branch.time.unwrap());
+            }
+            Ok::<_, synth::Error>(())
+        });
+        summary.unwrap();
+        times
+    };
+    let expected = times(0);
+    assert!(expected.first() < expected.last() && [0x10, 0xf0].iter().all(|&bits| times(bits) == expected));
+}
+
+#[test]
+fn a_filter_does_not_cost_all_the_branches_for_each_buffer() {
+    const BRANCHES: usize = 300_000;
+    const BUFFERS: usize = 200_000;
+    let buffer = |atoms| {
+        let packets = [etm4::SYNC, &[0x04], &etm4::thread(7), &etm4::a64(TEXT), &etm4::E.repeat(atoms)];
+        frames(0x10, &packets.concat(), 0x70)
+    };
+    let (first, later) = (buffer(BRANCHES), buffer(1));
+    let subject = Subject::new("", "perf.data", &format!("--bin code.bin@{TEXT:#x}"));
+    subject.write("code.bin", jump(1).to_le_bytes().repeat(BRANCHES + 1));
+    let data = recording("cs_etm//u", Compression::None, |out| {
+        out.describe(1);
+        out.process(7, "/app");
+        out.announce(first.len());
+        (0..BUFFERS).for_each(|_| out.announce(later.len()));
+        out.payload(0, &[first, later.repeat(BUFFERS)].concat());
+    });
+    subject.write(subject.input, data);
+    let stats: serde_json::Value = serde_json::from_str(&subject.run("stats --json --tid 7").stdout).unwrap();
+    assert_eq!(stats["branches"], BRANCHES + BUFFERS);
 }
 
 #[test]

@@ -1,17 +1,80 @@
 //! Input that OpenCSD would not survive without its wrapper.
 
+use std::ops::ControlFlow;
+use std::process::Command;
+
+use capture::{Etm3Config, Protocol};
+use decoder::{Cause, Chunk, Ending};
+use simulator::peers;
+
+use super::Subject;
 use super::crafted::{ETE, ETM_START, addressed, etm};
-use crate::run::Outcome;
+use crate::handmade::{RET, jump};
+use crate::run::{Outcome, command};
+
+const SCRIPT: &str = "script --itrace=b --decoder opencsd";
+
+/// `packets`, and then a sync point and 50 rounds of a loop.
+fn recovering(registers: &str, packets: &[&[u8]]) -> Subject {
+    etm(&format!("{ETE} {registers}"), &[jump(0), RET], &[&packets.concat(), ETM_START, &[0xf7; 50]].concat())
+}
+
+/// Exceptions that are committed with no address, and with one that a mispredict took away.
+fn exceptions_without_an_address() -> [Subject; 2] {
+    let (exception, commit, mispredict) = (&[0x06, 0x1d], &[0x2d, 0x02], &[0x30]);
+    [&[&[0xf7][..], exception, commit][..], &[&[0xf7], exception, &addressed(0x9a, 0), mispredict, commit]]
+        .map(|packets| recovering("--reg TRCIDR8=8", packets))
+}
+
+/// One packet of three atoms. The first is a return, whose target the second seeks on an empty return stack.
+fn an_error_in_an_atom() -> Subject {
+    recovering("--reg TRCCONFIGR=0x1001", &[&addressed(0x9a, 4), &[0xff]])
+}
+
+#[track_caller]
+fn assert_goes_on(subject: &Subject) {
+    let Outcome { stdout, stderr, .. } = subject.run(SCRIPT);
+    assert!(stderr.contains("bad packet") && stdout.lines().count() > 40, "{stdout}{stderr}");
+}
 
 #[test]
-fn packets_that_opencsd_does_not_survive_are_kept_from_it() {
-    let (exception, commit, mispredict) = (&[0x06, 0x1d][..], &[0x2d, 0x02][..], &[0x30][..]);
-    let without_address = [&[0xf7], exception, commit].concat();
-    let address_dropped = [&[0xf7], exception, &addressed(0x9a, 0), mispredict, commit].concat();
-    for packets in [without_address, address_dropped] {
-        let packets = [&packets, ETM_START, &[0xf7; 50]].concat();
-        let subject = etm(&format!("{ETE} --reg TRCIDR8=8"), &[0x1400_0000], &packets);
-        let Outcome { stdout, stderr, .. } = subject.run("script --itrace=b --decoder opencsd");
-        assert!(stderr.contains("bad packet") && stdout.lines().count() > 40, "{stdout}{stderr}");
+fn an_exception_without_an_address_is_a_bad_packet() {
+    exceptions_without_an_address().iter().for_each(assert_goes_on);
+}
+
+#[test]
+fn decoding_goes_on_after_an_error_in_an_atom() {
+    assert_goes_on(&an_error_in_an_atom());
+}
+
+#[test]
+fn a_listing_of_bytes_that_are_not_in_sync_shows_nothing_that_lies_after_them() {
+    const BEYOND: u8 = 0xa5;
+    let ptm = Protocol::Ptm(Etm3Config { idr: 0x411c_f312, ..Etm3Config::default() });
+    for (protocol, sync_byte) in [(&ptm, 0), (&Protocol::Stm { tcsr: 0 }, 0xff)] {
+        // OpenCSD is given 4,096 bytes at a time. If they end as a sync packet starts, it counts those
+        // bytes again among the next.
+        let trace = [&[0x11; 4091][..], &[sync_byte; 5], &[0x11; 3]].concat();
+        let memory = [&trace[..], &[BEYOND; 256]].concat();
+        let (bytes, ending) = (&memory[..trace.len()], Ending::Stop(Cause::BufferEnd));
+        let chunk = Chunk { bytes, lead_in: 0, ending, offset: 0, protocol, clock: None, reference: 0 };
+        let mut listed = Vec::new();
+        let _ = chunk.list(&mut |packet| {
+            listed.extend_from_slice(packet.bytes);
+            ControlFlow::Continue(())
+        });
+        assert!(listed.contains(&0x11) && !listed.contains(&BEYOND), "{protocol:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs valgrind"]
+fn opencsd_touches_no_memory_that_is_freed_or_not_its_own() {
+    for subject in exceptions_without_an_address().into_iter().chain([an_error_in_an_atom()]) {
+        let inner = command(subject.input(), &format!("{SCRIPT} {}", subject.options));
+        let mut valgrind = Command::new("valgrind");
+        valgrind.args(["--quiet", "--error-exitcode=9", "--undef-value-errors=no"]);
+        valgrind.arg(inner.get_program()).args(inner.get_args()).current_dir(&subject.folder);
+        assert!(peers::stdout(&mut valgrind).lines().count() > 40);
     }
 }
