@@ -180,6 +180,17 @@ pub fn traced(programs: &[&str], id: u8, packets: &[u8]) -> Vec<u8> {
     })
 }
 
+/// Makes a recording simpleperf's, which is known by its section of meta information.
+pub fn by_simpleperf(mut data: Vec<u8>) -> Vec<u8> {
+    let word = |at: usize| u64::from_le_bytes(data[at..at + 8].try_into().unwrap());
+    let end = word(40) + word(48);
+    data.truncate(end as usize);
+    data[72..104].fill(0);
+    data[72 + 129 / 8] = 1 << (129 % 8);
+    data.extend([end + 16, 0].map(u64::to_le_bytes).concat());
+    data
+}
+
 impl Recording<'_> {
     pub fn describe(&mut self, version: u64) {
         let config = Etm4Config {

@@ -94,17 +94,36 @@ fn the_tail_is_the_end_of_the_whole_output() {
 }
 
 #[test]
-fn the_tail_of_a_long_trace_leaves_its_start_undecoded() {
-    let folder = TempDir::new().unwrap();
-    let execution = Random { blocks: 400_000, ..Random::new(Arch::Aarch64, 2) }.execution();
-    let simulation = execution.record(&Mode::new("--no-truth"), folder.path()).unwrap();
-    let mut bytes = std::fs::read(simulation.perf_data()).unwrap();
-    let early = bytes.len() / 10;
-    bytes[early..early + 512].fill(0x44);
-    std::fs::write(simulation.perf_data(), bytes).unwrap();
-    let messages = |line| outcome(&mut command(simulation.perf_data(), line)).stderr;
-    assert!(messages("script").contains("bad packet"));
-    assert_eq!(messages("script --tail 100"), "");
+fn the_last_instructions_of_a_killed_program_leave_the_start_of_its_trace_undecoded() {
+    for arch in [Arch::Aarch64, Arch::X86_64] {
+        let folder = TempDir::new().unwrap();
+        let execution = Random { blocks: 400_000, ..Random::new(arch, 2) }.execution();
+        let input = execution.record(&Mode::new("--no-truth"), folder.path()).unwrap().perf_data();
+        let line = "script --itrace=i1i -F ip";
+        let whole = etmdecode(&input, line);
+        let mut bytes = std::fs::read(&input).unwrap();
+        let early = bytes.len() / 10;
+        bytes[early..early + 512].copy_from_slice(&[0x00, 0x02].repeat(256));
+        std::fs::write(&input, bytes).unwrap();
+        assert!(outcome(&mut command(&input, "stats")).stderr.contains("bad packet"));
+        let tail = outcome(&mut command(&input, &format!("{line} --tail 300")));
+        assert_eq!((tail.stdout.lines().count(), tail.stderr.as_str()), (300, ""));
+        assert!(whole.ends_with(&tail.stdout), "{arch:?}");
+    }
+}
+
+#[test]
+fn the_text_of_several_cpus_is_the_same_on_any_number_of_threads() {
+    for arch in [Arch::Aarch64, Arch::X86_64] {
+        let folder = TempDir::new().unwrap();
+        let execution = Random { threads: 4, blocks: 60_000, ..Random::new(arch, 4) }.execution();
+        let mode = Mode::new("--per-cpu --cpus 3 --interrupts 20000 --no-truth");
+        let input = execution.record(&mode, folder.path()).unwrap().perf_data();
+        for line in ["script --itrace=be --ns -F +callindent,+flags", "script -F +callindent", "stats"] {
+            let [one, many] = ["-j1", "-j5"].map(|jobs| etmdecode(&input, &format!("{line} {jobs}")));
+            assert_same_lines(&many, &one);
+        }
+    }
 }
 
 #[test]

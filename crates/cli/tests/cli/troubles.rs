@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use capture::perf::{AuxFlags, Compression, Sample};
-use capture::{Pid, Tid};
+use capture::perf::{AuxFlags, Compression};
+use capture::{Capture, Change, Map, Pid, Protocol, Sample, Tid};
 use simulator::peers;
 
 use crate::handmade::etm4::{E, N, SYNC, a64, thread};
-use crate::handmade::{Bench, NOP, RET, TEXT, elf, frames, jump, recording, traced};
-use crate::run::{assert_says, command, demo, outcome, refusal};
+use crate::handmade::{Bench, NOP, RET, TEXT, by_simpleperf, elf, frames, jump, recording, traced};
+use crate::run::{assert_says, command, demo, etmdecode, outcome, refusal};
 
 const BRANCHES: &str = "script --itrace=be -F comm,flags,ip,addr";
 /// `cbz x0, .+8`
@@ -47,11 +47,19 @@ fn a_file_that_is_cut_short_gives_what_it_has() {
 
 #[test]
 fn a_recording_without_aux_data_is_refused_by_what_needs_trace() {
-    let bench = with_app(recording("cycles", Compression::None, |out| out.process(7, "/app")));
-    for line in ["stats", "dump", "export -o out.pftrace", "archive -o out.pftrace"] {
+    let bench = with_app(recording("cycles", Compression::None, |out| {
+        out.process(7, "/app");
+        out.0.sample(&Sample { ip: TEXT.into(), pid: Pid(7), tid: Tid(7), ..Sample::default() }).unwrap();
+    }));
+    assert_eq!(bench.lines("perf.data", "script -F comm,ip"), ["app 400078"]);
+    let exports =
+        ["perfetto", "autofdo", "bolt", "perf"].map(|format| format!("export -o out --format {format}"));
+    for line in exports.iter().map(String::as_str).chain(["stats", "dump"]) {
         assert_says(&bench.refusal("perf.data", line), &["no AUX data", "cycles", "-e cs_etm//"]);
-        assert!(!bench.path("out.pftrace").exists());
+        assert!(!bench.path("out").exists());
     }
+    bench.write("perf.data", recording("cycles", Compression::None, |out| out.process(7, "/app")));
+    assert_says(&bench.refusal("perf.data", "archive"), &["no AUX data"]);
 }
 
 /// A sample in the program of process 7.
@@ -183,6 +191,32 @@ fn code_made_at_run_time_still_gives_addresses_and_the_names_of_a_perf_map() {
 }
 
 #[test]
+fn a_call_into_anonymous_memory_shows_its_target_and_the_way_back() {
+    const JIT: u32 = 0x7000_0000;
+    const BLR_X0: u32 = 0xd63f_0000;
+    let trace =
+        frames(0x10, &[&start(), E, &a64(JIT), E, &a64(JIT + 0x40), E, &a64(TEXT + 4), E].concat(), 0x70);
+    let bench = with_app(recording("cs_etm//u", Compression::None, |out| {
+        out.describe(1);
+        out.process(7, "/app");
+        let (pid, tid, start, path) = (Pid(7), Tid(7), JIT.into(), "//anon".into());
+        let map = Map { pid, tid, start, len: 0x1000, path, executable: true, ..Map::default() };
+        out.0.change(0, &Change::Map(map)).unwrap();
+        out.announce(trace.len());
+        out.payload(0, &trace);
+    }));
+    bench.write("symfs/app", elf(&[BLR_X0, jump(-1)]));
+    let expected = [
+        "tr strt jmp 0 => 400078",
+        "call 400078 => 70000000",
+        "tr strt jmp 0 => 70000040",
+        "tr strt jmp 0 => 40007c",
+        "tr end jmp 40007c => 0",
+    ];
+    assert_eq!(bench.lines("perf.data", "script --itrace=b -F flags,ip,addr"), expected);
+}
+
+#[test]
 fn a_stripped_binary_is_named_with_what_to_install() {
     let bench = with_app(traced(&["/app"], 0x10, &[&start(), E, E].concat()));
     let run = bench.run("perf.data", "script --itrace=b");
@@ -193,7 +227,7 @@ fn a_stripped_binary_is_named_with_what_to_install() {
 #[test]
 fn a_compressed_buffer_that_is_damaged_is_a_gap() {
     let trace = frames(0x10, &[&start(), E, E].concat(), 0x70);
-    let mut data = recording("cs-etm", Compression::Zstd, |out| {
+    let data = recording("cs-etm", Compression::Zstd, |out| {
         out.describe(1);
         out.process(7, "/app");
         for (number, is_whole) in [(0, false), (1, true), (2, false), (3, true)] {
@@ -202,14 +236,8 @@ fn a_compressed_buffer_that_is_damaged_is_a_gap() {
             out.payload(number * trace.len() as u64, if is_whole { &frame } else { &frame[..8] });
         }
     });
-    // Only simpleperf compresses trace. It is known by its section of meta information.
-    let word = |at: usize| u64::from_le_bytes(data[at..at + 8].try_into().unwrap());
-    let end = word(40) + word(48);
-    data.truncate(end as usize);
-    data[72..104].fill(0);
-    data[72 + 129 / 8] = 1 << (129 % 8);
-    data.extend([end + 16, 0].map(u64::to_le_bytes).concat());
-    let printed = with_app(data).lines("perf.data", BRANCHES);
+    // Only simpleperf compresses trace.
+    let printed = with_app(by_simpleperf(data)).lines("perf.data", BRANCHES);
     let count = |text| printed.iter().filter(|line| line.contains(text)).count();
     assert_eq!((count("Lost trace data"), count("jmp 40007c")), (2, 4), "{printed:#?}");
 }
@@ -221,6 +249,41 @@ fn the_demo_away_from_its_program_fails_until_any_folder_that_has_it_is_named() 
     assert_says(&bench.refusal("perf.data", "script"), &["/opt/app/demo", "was not found", "--search DIR"]);
     bench.write("flat/demo", fs::read(demo().with_file_name("symfs/opt/app/demo")).unwrap());
     assert!(bench.lines("perf.data", "script --search flat").len() > 5);
+}
+
+#[test]
+fn a_simpleperf_file_takes_a_flat_folder_and_gives_range_counts_and_branch_stacks() {
+    let bench = Bench::new();
+    let trace = [start(), E.repeat(100)].concat();
+    bench.write("perf.data", by_simpleperf(traced(&["/data/local/tmp/app"], 0x10, &trace)));
+    assert_says(
+        &bench.refusal("perf.data", "script"),
+        &["/data/local/tmp/app was not found", "--search DIR"],
+    );
+    bench.write("flat/app", elf(&[NOP, jump(-1)]));
+    for option in ["--search", "--symfs"] {
+        let counts = bench.lines("perf.data", &format!("export -o - --format autofdo {option} flat"));
+        assert_eq!(counts[..5], ["1", "78-7c:100", "0", "1", "7c->78:100"]);
+    }
+
+    bench.lines("perf.data", "export -o lbr.data --itrace=i50il8 --search flat");
+    let exported = Capture::open(bench.path("lbr.data")).unwrap();
+    let stack = |sample: Sample| sample.branch_stack.iter().map(|it| (it.from, it.to)).collect::<Vec<_>>();
+    let stacks: Vec<_> = exported.samples().map(|(_, sample)| stack(sample)).collect();
+    assert_eq!(stacks[..3], [[(0x40_007c, 0x40_0078); 8]; 3]);
+}
+
+#[test]
+fn an_etb_dump_and_an_elf_file_give_the_named_calls_of_the_recording() {
+    let (bench, capture) = (Bench::new(), Capture::open(demo()).unwrap());
+    let Protocol::Etm4(etm) = capture.sources[0].protocol else { panic!("not ETMv4") };
+    bench.write("etb.bin", capture.queues[0].buffers[0].load().unwrap());
+    bench.write("demo.elf", fs::read(demo().with_file_name("symfs/opt/app/demo")).unwrap());
+    let line = "script --itrace=cr -F callindent,ip,sym";
+    let options = format!("--elf demo.elf --core cortex-a53 --reg TRCCONFIGR={:#x}", etm.configr);
+    let run = bench.run("etb.bin", &format!("{line} {options}"));
+    assert_says(&run.stdout, &["        expression"]);
+    assert_eq!((run.stdout, run.stderr), (etmdecode(demo(), line), String::new()));
 }
 
 #[test]

@@ -259,6 +259,25 @@ fn interrupts_and_an_error_in_mid_call_make_no_staircase() {
 }
 
 #[test]
+fn a_timeline_of_a_few_long_calls_among_very_many_short_ones_can_be_small() {
+    #[rustfmt::skip]
+    let code = [
+        0xe8, 0x02, 0, 0, 0, 0xeb, 0xf9, // 1000 call 1007; jmp 1000
+        0x75, 0xfe, 0xc3,                // 1007 jne 1007; ret
+    ];
+    let [short, long] = ["NTNTNT", "TTTTTT"].map(|outcomes| Trace::default().tnt(outcomes).0);
+    let round = Trace(short.repeat(100_000)).bytes(&long.repeat(1000)).tnt("NT");
+    let files = Trace::from(BASE).bytes(&round.0.repeat(3)).with(&code);
+    let row = |line| serde_json::from_str::<serde_json::Value>(line).unwrap();
+    let table = files.run("export -o - --format jsonl --min-duration 1000i").stdout;
+    let calls = table.lines().map(row).filter(|row| row["depth"] == 1);
+    assert_eq!(calls.map(|row| row["instructions"].clone()).collect::<Vec<_>>(), [6002; 3]);
+    let timeline = files.0.path().join("calls.pftrace");
+    files.lines(&format!("export --min-duration 1000i -o {}", timeline.display()));
+    assert!(timeline.metadata().unwrap().len() < 1000);
+}
+
+#[test]
 fn packets_with_no_sync_point_are_explained() {
     let trace = (0..12).fold(Trace::default(), |trace, _| trace.ip(TIP, BASE).tnt("TN"));
     let outcome = trace.with(PROGRAM).run("script");

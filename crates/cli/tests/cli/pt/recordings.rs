@@ -1,6 +1,7 @@
-//! Written packets in a perf.data file, for what needs its records: code made at run time, and address filters.
+//! Written packets in a perf.data file, for what needs its records: code made at run time, address filters
+//! and whole lines.
 
-use std::fs::{self, File};
+use std::fs::File;
 
 use capture::perf::{
     Attr, AttrFlags, Auxtrace, Compression, Features, PtInfo, SampleType, TraceInfo, Writer,
@@ -8,7 +9,8 @@ use capture::perf::{
 use capture::{Change, Comm, Event, Map, Origin, Pid, Tid};
 
 use super::trace::{BASE, TIP, Trace, squeeze};
-use crate::run::{Outcome, command, outcome};
+use crate::handmade::Bench;
+use crate::run::{Outcome, assert_says};
 
 /// call 1007; syscall; nop; ret
 const CODE: &[u8] = &[0xe8, 2, 0, 0, 0, 0x0f, 0x05, 0x90, 0xc3];
@@ -24,12 +26,10 @@ fn jitdump() -> Vec<u8> {
     header.into_iter().chain(load).flat_map(u64::to_le_bytes).chain(*b"hot\0").chain(CODE.to_vec()).collect()
 }
 
-/// Runs `script` on a recording of process 7, which has anonymous code at [`BASE`] and has written `file`.
-fn script(trace: &Trace, filter: &str, (file, contents): (&str, &[u8])) -> Outcome {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, symfs) = (folder.path().join("perf.data"), folder.path().join("symfs"));
-    fs::create_dir_all(symfs.join("tmp")).unwrap();
-    fs::write(symfs.join(&file[1..]), contents).unwrap();
+/// A recording of process 7, which has anonymous code at [`BASE`] and has written `file`.
+fn record(trace: &Trace, filter: &str, (file, contents): (&str, &[u8])) -> Bench {
+    let bench = Bench::new();
+    let path = bench.write(&format!("symfs{file}"), contents).path("perf.data");
 
     let sample_type = SampleType::IDENTIFIER | SampleType::IP | SampleType::TID;
     let attr = Attr { kind: 8, sample_type, flags: AttrFlags::SAMPLE_ID_ALL, ..Attr::default() };
@@ -56,8 +56,11 @@ fn script(trace: &Trace, filter: &str, (file, contents): (&str, &[u8])) -> Outco
     }
     out.auxtrace(Auxtrace { tid: Some(tid), ..Auxtrace::default() }, &[&trace.0]).unwrap();
     out.finish().unwrap();
+    bench
+}
 
-    let run = outcome(&mut command(path, "script --itrace=b -F flags,ip,addr,sym"));
+fn script(trace: &Trace, filter: &str, file: (&str, &[u8])) -> Outcome {
+    let run = record(trace, filter, file).run("perf.data", "script --itrace=b -F flags,ip,addr,sym");
     Outcome { stdout: run.stdout.lines().map(|line| squeeze(line) + "\n").collect(), ..run }
 }
 
@@ -86,4 +89,30 @@ fn the_address_filter_tells_which_branch_left_it_with_erratum_skl014() {
         last(&format!("filter {CODE_OFFSET:#x}/0x9@{DUMP}")),
         Some("tr end return 1008 hot => 0 [unknown]".into())
     );
+}
+
+#[test]
+fn a_recording_of_96_bytes_with_no_sync_point_says_so() {
+    let trace = (0..12).fold(Trace::default(), |trace, _| trace.ip(TIP, BASE).tnt("TN"));
+    assert_says(&record(&trace, "", (DUMP, &jitdump())).refusal("perf.data", "script"), &["no sync point"]);
+}
+
+/// People's parsers rely on every word and column of these.
+#[test]
+fn lines_keep_the_layout_of_perf_7_3_and_tables_their_documented_columns() {
+    let bench = record(&Trace::from(BASE).ip(TIP, 0x1005).off(), "", (DUMP, &jitdump()));
+    let text = "             app       7          1   branches:   tr strt jmp                           0 [unknown] ([unknown]) =>             1000 hot+0x0 (/jit-7.dump)
+             app       7          1   branches:   call                               1000 hot+0x0 (/jit-7.dump) =>             1007 hot+0x7 (/jit-7.dump)
+             app       7          1   branches:   return                             1008 hot+0x8 (/jit-7.dump) =>             1005 hot+0x5 (/jit-7.dump)
+             app       7          1   branches:   tr end  syscall                    1005 hot+0x5 (/jit-7.dump) =>                0 [unknown] ([unknown])
+";
+    assert_eq!(bench.run("perf.data", "script --itrace=b -F +flags,+addr").stdout, text);
+    let table = [
+        "id,parent_id,pid,tid,comm,cpu,depth,symbol,dso,call_site,entry,return_site,return_address,call_time,\
+         return_time,instructions,branches,cycles,self_instructions,self_branches,self_cycles,no_call,no_return,\
+         tail_call,inferred,interpolated",
+        "2,1,7,7,\"app\",,1,\"hot\",\"/jit-7.dump\",0x1000,0x1007,0x1008,0x1005,,,2,1,0,2,1,0,\
+         false,false,false,false,false",
+    ];
+    assert_eq!(bench.lines("perf.data", "export -o - --format csv")[..2], table);
 }

@@ -118,6 +118,24 @@ fn times_events_and_ipc_are_those_of_perf() {
 }
 
 #[test]
+#[ignore = "needs perf 7.3, and Debian 12's perf 6.1"]
+fn where_two_versions_of_perf_word_a_line_differently_ours_is_that_of_7_3() {
+    let old_perf = || Command::new("/usr/bin/perf");
+    assert!(peers::stdout(old_perf().arg("--version")).starts_with("perf version 6.1."));
+    let folder = tempfile::tempdir().unwrap();
+    let simulation =
+        Random::new(Arch::X86_64, 8).execution().record(&Mode::default(), folder.path()).unwrap();
+    let [ours, new, old] =
+        [ours(), peers::perf(), old_perf()].map(|it| script(it, &simulation, "--itrace=b -F +flags,+addr"));
+    assert_same_lines(&ours, &new);
+    // Apart from the width of columns, this is all that a parser for the older perf has to learn.
+    assert!(ours.contains("tr strt jmp") && !old.contains("tr strt jmp"));
+    let as_in_6_1 = ours.replace("tr strt jmp", "tr strt");
+    let [ours, old] = [as_in_6_1, old].map(|text| text.lines().map(squeeze).collect::<Vec<_>>().join("\n"));
+    assert_same_lines(&ours, &old);
+}
+
+#[test]
 #[ignore = "needs libipt-dev, QEMU and g++"]
 fn libipt_finds_the_same_instructions() {
     let tools = tempfile::tempdir().unwrap();
