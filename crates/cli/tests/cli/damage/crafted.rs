@@ -179,13 +179,15 @@ fn a_filter_does_not_cost_all_the_branches_for_each_buffer() {
     let (first, later) = (buffer(BRANCHES), buffer(1));
     let subject = Subject::new("", "perf.data", &format!("--bin code.bin@{TEXT:#x}"));
     subject.write("code.bin", jump(1).to_le_bytes().repeat(BRANCHES + 1));
-    let data = recording("cs_etm//u", Compression::None, |out| {
+    let mut data = recording("cs_etm//u", Compression::None, |out| {
         out.describe(1);
         out.process(7, "/app");
         out.announce(first.len());
         (0..BUFFERS).for_each(|_| out.announce(later.len()));
         out.payload(0, &[first, later.repeat(BUFFERS)].concat());
     });
+    // Bit 28 of the event's `config` asks for timestamps, and times depend on each branch's instructions.
+    data[104 + 8 + 28 / 8] |= 1 << (28 % 8);
     subject.write(subject.input, data);
     let stats: serde_json::Value = serde_json::from_str(&subject.run("stats --json --tid 7").stdout).unwrap();
     assert_eq!(stats["branches"], BRANCHES + BUFFERS);
