@@ -185,6 +185,12 @@ impl BranchId {
         (self.0 >> 2) as usize
     }
 
+    /// 1 for a call, -1 for a return and otherwise 0, found without branching.
+    #[inline]
+    pub fn nesting(self) -> isize {
+        (self.0 & 1) as isize - (self.0 >> 1 & 1) as isize
+    }
+
     /// The class of the branch.
     #[inline]
     pub fn class(self) -> Class {

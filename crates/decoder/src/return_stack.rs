@@ -1,48 +1,56 @@
 //! The hardware's own record of calls, which lets it leave the targets of returns out of the trace.
 
+use crate::BranchId;
 use crate::graph::Cursor;
 
-/// The nodes of the last `N - 1` calls that have not returned.
-pub(crate) struct ReturnStack<const N: usize> {
-    calls: [Cursor; N],
-    top: usize,
-    len: usize,
+/// More calls than any hardware keeps: Intel PT has 64, and ETM 15.
+const KEPT: usize = 128;
+
+/// The nodes of the latest calls that have not returned. Older ones are overwritten, and sound trace never asks for them.
+pub(crate) struct ReturnStack {
+    calls: [Cursor; KEPT],
+    depth: usize,
 }
 
-impl<const N: usize> Default for ReturnStack<N> {
+impl Default for ReturnStack {
     fn default() -> Self {
-        Self { calls: [Cursor::default(); N], top: 0, len: 0 }
+        Self { calls: [Cursor::default(); KEPT], depth: 0 }
     }
 }
 
-impl<const N: usize> ReturnStack<N> {
+impl ReturnStack {
     /// Takes the condition as a value, since it is too irregular to branch on.
     #[inline]
     pub fn push_if(&mut self, is_call: bool, node: Cursor) {
-        self.calls[self.top % N] = node;
-        self.top = (self.top + usize::from(is_call)) % N;
-        self.len = (self.len + usize::from(is_call)).min(N - 1);
+        self.calls[self.depth % KEPT] = node;
+        self.depth += usize::from(is_call);
+    }
+
+    /// Pushes `node` if its `branch` is a call, and pops if it is a return.
+    #[inline]
+    pub fn follow(&mut self, branch: BranchId, node: Cursor) {
+        self.calls[self.depth % KEPT] = node;
+        self.depth = self.depth.saturating_add_signed(branch.nesting());
     }
 
     #[inline]
     pub fn pop(&mut self) -> Option<Cursor> {
-        self.len = self.len.checked_sub(1)?;
-        self.top = (self.top + N - 1) % N;
-        Some(self.calls[self.top])
+        let top = self.top();
+        self.pop_if(true);
+        top
     }
 
     #[inline]
     pub fn pop_if(&mut self, is_return: bool) {
-        let count = usize::from(is_return).min(self.len);
-        (self.top, self.len) = ((self.top + N - count) % N, self.len - count);
+        self.depth = self.depth.saturating_sub(is_return.into());
     }
 
     #[inline]
     pub fn top(&self) -> Option<Cursor> {
-        (self.len > 0).then(|| self.calls[(self.top + N - 1) % N])
+        Some(self.calls[self.depth.checked_sub(1)? % KEPT])
     }
 
     pub fn clear(&mut self) {
-        self.len = 0;
+        self.depth = 0;
     }
 }

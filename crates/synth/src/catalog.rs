@@ -1,6 +1,6 @@
 //! Arrays with an entry for each distinct branch, which is how hot loops avoid looking anything up.
 
-use decoder::{BranchId, BranchTable};
+use decoder::{Branch, BranchId, BranchTable};
 
 use crate::Counts;
 
@@ -32,20 +32,21 @@ impl<T> PerBranch<T> {
     }
 }
 
-/// For every branch in a table: the instructions of its run, and whether it is a taken branch instruction.
+/// For every branch in a table: twice the instructions of its run, plus one if it is a taken branch instruction.
 #[derive(Default)]
-pub(crate) struct Weights(Vec<(u32, bool)>);
+pub(crate) struct Weights(Vec<u32>);
 
 impl Weights {
     /// Takes in the branches that have been met since the last time.
     pub fn update(&mut self, table: &BranchTable) {
-        self.0.extend(table.since(self.0.len()).map(|branch| (branch.instructions, branch.is_taken())));
+        let weight = |branch: &Branch| branch.instructions << 1 | u32::from(branch.is_taken());
+        self.0.extend(table.since(self.0.len()).map(weight));
     }
 
     #[inline]
     pub fn of(&self, id: BranchId) -> Counts {
-        let (instructions, is_taken) = self.0[id.index()];
-        Counts { instructions: instructions.into(), branches: is_taken.into(), cycles: 0 }
+        let weight = u64::from(self.0[id.index()]);
+        Counts { instructions: weight >> 1, branches: weight & 1, cycles: 0 }
     }
 
     pub fn sum(&self, ids: &[BranchId]) -> Counts {

@@ -10,6 +10,7 @@ use decoder::Event;
 use image::Thread;
 
 use crate::piece::{Piece, Span};
+use crate::search::leading;
 use crate::{Session, Timing, time};
 
 /// The most branches in a span, which bounds what one can expand to.
@@ -43,6 +44,7 @@ struct Lane {
     pieces: VecDeque<Arc<Piece>>,
     position: usize,
     turn: usize,
+    stretch: usize,
     event: usize,
     thread: Thread,
     /// The time of the last branch passed on.
@@ -76,6 +78,7 @@ impl<'a> Merger<'a> {
                 pieces: VecDeque::new(),
                 position: 0,
                 turn: 0,
+                stretch: 0,
                 event: 0,
                 thread,
                 now: 0,
@@ -87,8 +90,9 @@ impl<'a> Merger<'a> {
         if let Some(first) = piece.batch.stamps.first() {
             lane.latest = time::floor(lane.latest, first.value);
         }
-        piece.times.iter_mut().take_while(|time| **time < lane.latest).for_each(|time| *time = lane.latest);
-        lane.latest = piece.times.last().copied().unwrap_or(lane.latest);
+        let times = &mut piece.times.values;
+        times.iter_mut().take_while(|time| **time < lane.latest).for_each(|time| *time = lane.latest);
+        lane.latest = times.last().copied().unwrap_or(lane.latest);
         self.held += piece.batch.branches.len();
         lane.pieces.push_back(Arc::new(piece));
         if lane.pieces.len() == 1 {
@@ -157,7 +161,7 @@ impl<'a> Merger<'a> {
                 })),
             };
         }
-        let start = lane.position;
+        let (start, stretch) = (lane.position, lane.stretch);
         let next_event = piece.batch.events.get(lane.event).map_or(usize::MAX, |at| at.position);
         let mut end = next_event.min(piece.batch.branches.len()).min(start + LONGEST_SPAN);
         if piece.timing != Timing::None {
@@ -172,18 +176,28 @@ impl<'a> Merger<'a> {
             };
             let complete = if time < complete_from { complete_from - 1 } else { u64::MAX };
             let last = rival.min(limit).min(complete).min(filter.same_until(time));
-            end = start + 1 + leading(&piece.times[start + 1..end], |&time| time <= last);
-            lane.now = piece.times[end - 1];
+            let last = piece.times.last_within(stretch, end, last);
+            end = end.min(piece.times.end(last));
+            lane.stretch = last + usize::from(end == piece.times.end(last));
+            lane.now = piece.times.values[last];
             lane.since = piece.is_interpolated.then(|| turn.max(step(lane.now, self.resolution)));
         }
-        let turns = lane.turn..lane.turn + leading(&piece.turns[lane.turn..], |&turn| (turn as usize) < end);
+        let turns =
+            lane.turn..lane.turn + leading(&piece.turns[lane.turn..], |turn| (turn.position as usize) < end);
         (lane.position, lane.turn) = (end, turns.end);
         self.held -= end - start;
         let (thread, is_selected) = (lane.thread, is_selected(lane.thread));
         if is_selected {
             self.session.note_selected();
         }
-        Some(Merged::Span(Span { piece: piece.clone(), range: start..end, turns, thread, is_selected }))
+        Some(Merged::Span(Span {
+            piece: piece.clone(),
+            range: start..end,
+            turns,
+            stretch,
+            thread,
+            is_selected,
+        }))
     }
 }
 
@@ -199,16 +213,16 @@ impl Lane {
             let piece = self.pieces.front()?;
             let time = match piece.batch.events.get(self.event) {
                 Some(at) if self.is_at(at.position) && piece.is_interpolated => {
-                    let next = piece.times.get(self.position).copied().unwrap_or(u64::MAX);
+                    let next = piece.times.values.get(self.stretch).copied().unwrap_or(u64::MAX);
                     at.value.time.unwrap_or(piece.start).min(next).max(self.now)
                 }
                 Some(at) if self.is_at(at.position) => at.value.time.unwrap_or(piece.start).max(self.now),
                 _ if self.position < piece.batch.branches.len() => {
-                    piece.times.get(self.position).copied().unwrap_or(0)
+                    piece.times.values.get(self.stretch).copied().unwrap_or(0)
                 }
                 _ => {
                     self.pieces.pop_front();
-                    (self.position, self.turn, self.event) = (0, 0, 0);
+                    (self.position, self.turn, self.stretch, self.event) = (0, 0, 0, 0);
                     continue;
                 }
             };
@@ -219,13 +233,4 @@ impl Lane {
 
 fn step(time: u64, resolution: NonZeroU64) -> u64 {
     time - time % resolution
-}
-
-/// How many of the sorted `items` satisfy `holds`, found in time that grows with the answer alone.
-fn leading<T>(items: &[T], holds: impl Fn(&T) -> bool) -> usize {
-    let mut bound = 1;
-    while bound < items.len() && holds(&items[bound]) {
-        bound *= 2;
-    }
-    bound / 2 + items[bound / 2..bound.min(items.len())].partition_point(holds)
 }

@@ -10,20 +10,20 @@ use image::Thread;
 use crate::catalog::Weights;
 use crate::pipeline::Decoded;
 use crate::plan::StreamId;
-use crate::{Session, Timing, time};
+use crate::search::leading;
+use crate::time::Times;
+use crate::{Session, Timeline, Timing};
 
 pub(crate) struct Piece {
     pub stream: StreamId,
     pub source: SourceId,
     pub cpu: Option<Cpu>,
     pub batch: Batch,
-    /// The time of each branch, or nothing if the trace is timeless.
-    pub times: Vec<u64>,
+    pub times: Times,
     pub is_interpolated: bool,
     pub start: u64,
     pub timing: Timing,
-    /// The positions of the branches that can change the depth of a stack.
-    pub turns: Vec<u32>,
+    pub turns: Vec<Turn>,
 }
 
 impl Piece {
@@ -35,28 +35,37 @@ impl Piece {
         let (unit, timing) = (session.source(source), session.timing());
         let is_interpolated = !matches!(unit.protocol, Protocol::Pt(_));
         let times = match timing {
-            Timing::None => Vec::new(),
+            Timing::None => Times::default(),
             _ if is_interpolated => {
                 weights.update(session.branches());
-                time::drop_wild(&mut batch.stamps);
-                time::interpolated(&batch, weights, start)
+                Times::interpolated(&mut batch, weights, start)
             }
-            _ => time::stepped(&batch, start),
+            _ => Times::stepped(&batch, start),
         };
         let turns = turns(&batch.branches);
         Self { stream, source, cpu: unit.cpu, batch, times, is_interpolated, start, timing, turns }
     }
 }
 
-fn turns(branches: &[BranchId]) -> Vec<u32> {
-    let mut turns = vec![0; branches.len() + 1];
-    let mut count = 0;
-    // Every position is written and only some are kept, as the choice is too irregular to branch on.
-    for (position, id) in (0..).zip(branches) {
-        turns[count] = position;
-        count += usize::from(id.class() != Class::Plain);
+/// A branch that can change the depth of a stack.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Turn {
+    pub position: u32,
+    pub id: BranchId,
+}
+
+fn turns(branches: &[BranchId]) -> Vec<Turn> {
+    const BLOCK: usize = 256;
+    let (mut turns, mut kept) = (Vec::with_capacity(branches.len()), [Turn::default(); BLOCK]);
+    for (start, block) in (0..).step_by(BLOCK).zip(branches.chunks(BLOCK)) {
+        let mut count = 0;
+        // Every branch is written and only some are kept, as the choice is too irregular to branch on.
+        for (position, &id) in (start..).zip(block) {
+            kept[count % BLOCK] = Turn { position, id };
+            count += usize::from(id.class() != Class::Plain);
+        }
+        turns.extend_from_slice(&kept[..count]);
     }
-    turns.truncate(count);
     turns
 }
 
@@ -67,6 +76,8 @@ pub struct Span {
     pub(crate) range: Range<usize>,
     /// Which of the piece's turns are in the range.
     pub(crate) turns: Range<usize>,
+    /// Which stretch of the piece's times the range starts in.
+    pub(crate) stretch: usize,
     /// The thread.
     pub thread: Thread,
     /// Whether the session's filter selects the thread, the CPU and the time.
@@ -82,7 +93,19 @@ impl Span {
 
     /// The positions among [`branches`](Self::branches) of those whose class is not plain.
     pub fn turns(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
-        self.piece.turns[self.turns.clone()].iter().map(|&position| position as usize - self.range.start)
+        self.turning().map(|(position, _)| position)
+    }
+
+    /// The same, each with its branch.
+    #[inline]
+    pub fn turning(&self) -> impl ExactSizeIterator<Item = (usize, BranchId)> + DoubleEndedIterator + Clone {
+        let start = self.range.start;
+        self.own_turns().iter().map(move |turn| (turn.position as usize - start, turn.id))
+    }
+
+    #[inline]
+    pub(crate) fn own_turns(&self) -> &[Turn] {
+        &self.piece.turns[self.turns.clone()]
     }
 
     /// The trace unit.
@@ -98,7 +121,14 @@ impl Span {
     /// The time of the branch at `position`, in nanoseconds.
     #[inline]
     pub fn time(&self, position: usize) -> Option<u64> {
-        self.piece.timing.shown(*self.piece.times.get(self.range.start + position)?)
+        let Piece { times, timing, .. } = &*self.piece;
+        timing.shown(*times.values.get(times.stretch(self.stretch, self.range.start + position))?)
+    }
+
+    /// The times of all its branches.
+    #[inline]
+    pub fn timeline(&self) -> Timeline<'_> {
+        Timeline::new(&self.piece.times, self.piece.timing, self.range.start, self.stretch)
     }
 
     /// The positions of the branches whose time comes straight from a timestamp.
@@ -120,10 +150,13 @@ impl Span {
         within.map(|at| At { position: at.position - self.range.start, value: at.value })
     }
 
-    /// The part from position `range.start` up to `range.end`.
-    pub(crate) fn part(&self, range: Range<usize>) -> Self {
-        let range = self.range.start + range.start..self.range.start + range.end;
-        let turn_at = |position| self.piece.turns.partition_point(|&turn| (turn as usize) < position);
-        Self { turns: turn_at(range.start)..turn_at(range.end), range, ..self.clone() }
+    /// Takes off the first `count` branches, as a span of their own.
+    pub(crate) fn split_to(&mut self, count: usize) -> Self {
+        let (mut first, end) = (self.clone(), self.range.start + count);
+        let turns = leading(self.own_turns(), |turn| (turn.position as usize) < end);
+        (self.range.start, self.turns.start) = (end, self.turns.start + turns);
+        (first.range.end, first.turns.end) = (end, self.turns.start);
+        self.stretch = self.piece.times.stretch(self.stretch, end);
+        first
     }
 }

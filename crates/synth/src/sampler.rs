@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use capture::{Cpu, SourceId};
-use decoder::{Branch, Isa, Kind};
+use decoder::{BranchId, Isa, Kind};
 use image::Thread;
 use rustc_hash::FxHashMap;
 
-use crate::stack::{Owner, ThreadStack};
-use crate::{Place, Session, Span};
+use crate::catalog::Weights;
+use crate::stack::Owner;
+use crate::{PerBranch, Place, Session, Span};
 
 /// How often to sample an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,77 +69,89 @@ pub(crate) struct Sampler<'a> {
     sources: Vec<Progress>,
     /// The latest branches of each thread, newest first.
     histories: FxHashMap<Owner, VecDeque<(Place, Place)>>,
+    weights: Weights,
+    /// Where each instruction of a run is from its start, in code whose instructions differ in size.
+    offsets: PerBranch<Box<[u32]>>,
 }
 
 impl<'a> Sampler<'a> {
     pub fn new(session: &'a Session, sampling: Sampling) -> Self {
         let sources = vec![Progress::default(); session.capture().sources.len()];
-        Self { session, sampling, sources, histories: FxHashMap::default() }
+        let (histories, weights, offsets) = Default::default();
+        Self { session, sampling, sources, histories, weights, offsets }
     }
 
-    /// Takes in the branch at `position` of `span`, before `stack` does, and gives `emit` the samples within its run.
-    pub fn run(
-        &mut self,
-        span: &Span,
-        position: usize,
-        stack: &ThreadStack<()>,
-        mut emit: impl FnMut(InstructionSample),
-    ) {
-        let (session, sampling) = (self.session, self.sampling);
-        let run = &session.branches()[span.branches()[position]];
+    /// Gives `emit` the samples in `span`, without call chains, each with the position of the branch that ends its run.
+    pub fn run(&mut self, span: &Span, mut emit: impl FnMut(usize, Box<InstructionSample>)) {
+        let Self { session, sampling, weights, offsets, .. } = self;
+        weights.update(session.branches());
         let progress = &mut self.sources[span.source().0 as usize];
         let latest = self.histories.entry(Owner::of(span.thread, span.source())).or_default();
-        let time = span.time(position);
-        let mut sample = |address, period, latest: &VecDeque<_>| {
-            let place = Place { address, region: run.region };
-            emit(InstructionSample {
-                thread: span.thread,
-                source: span.source(),
-                cpu: span.cpu(),
-                time,
-                place,
-                isa: run.isa,
-                period,
-                call_chain: [place].into_iter().chain(stack.returns()).take(sampling.call_chain).collect(),
-                branch_stack: latest.iter().copied().collect(),
-            });
-        };
-
-        let before = progress.instructions;
-        progress.instructions += u64::from(run.instructions);
-        match sampling.period {
-            Period::Instructions(period) if progress.instructions >= period.max(1) => {
-                let period = period.max(1);
-                let sampled =
-                    addresses(run, session).skip((period - before - 1) as usize).step_by(period as usize);
-                sampled.for_each(|address| sample(address, period, latest));
-                progress.instructions %= period;
+        let mut timeline = span.timeline();
+        for (position, &id) in span.branches().iter().enumerate() {
+            let instructions = weights.of(id).instructions;
+            progress.instructions += instructions;
+            let is_due = match sampling.period {
+                Period::Instructions(period) => progress.instructions >= period.max(1),
+                Period::Nanoseconds(_) => instructions > 0 && timeline.at(position) >= Some(progress.due),
+            };
+            if !is_due && sampling.branch_stack == 0 {
+                continue;
             }
-            Period::Nanoseconds(period) if run.instructions > 0 && time >= Some(progress.due) => {
+
+            let (run, time) = (&session.branches()[id], timeline.at(position));
+            let mut sample = |address, period, latest: &VecDeque<_>| {
+                let sample = InstructionSample {
+                    thread: span.thread,
+                    source: span.source(),
+                    cpu: span.cpu(),
+                    time,
+                    place: Place { address, region: run.region },
+                    isa: run.isa,
+                    period,
+                    call_chain: Vec::new(),
+                    branch_stack: latest.clone().into(),
+                };
+                emit(position, Box::new(sample));
+            };
+            match sampling.period {
+                _ if !is_due => {}
+                Period::Instructions(period) => {
+                    let period = period.max(1);
+                    while let Some(after) = progress.instructions.checked_sub(period) {
+                        progress.instructions = after;
+                        if let Some(offset) = offset(id, instructions - after - 1, offsets, session) {
+                            sample(run.start.wrapping_add(offset), period, latest);
+                        }
+                    }
+                }
+                Period::Nanoseconds(period) => {
+                    sample(run.from, std::mem::take(&mut progress.instructions), latest);
+                    progress.due = time.map_or(0, |time| (time / period.max(1) + 1).saturating_mul(period));
+                }
+            }
+
+            // On Arm a branch stack is an unbroken stretch, so the branches before a gap get a sample of their own.
+            let breaks = span.piece.is_interpolated;
+            if sampling.branch_stack > 0 && breaks && run.ends_trace() {
                 sample(run.from, std::mem::take(&mut progress.instructions), latest);
-                progress.due = time.map_or(0, |time| (time / period.max(1) + 1).saturating_mul(period));
+                latest.clear();
+            } else if breaks && matches!(run.kind, Kind::Begin | Kind::Glimpse) {
+                latest.clear();
+            } else if sampling.branch_stack > 0 && (run.kind != Kind::Fallthrough || run.ends_trace()) {
+                latest.truncate(sampling.branch_stack - 1);
+                latest.push_front((Place::source(run), Place::shown_target(run)));
             }
-            _ => {}
-        }
-
-        // On Arm a branch stack is an unbroken stretch, so the branches before a gap get a sample of their own.
-        let breaks = span.piece.is_interpolated;
-        if sampling.branch_stack > 0 && breaks && run.ends_trace() {
-            sample(run.from, std::mem::take(&mut progress.instructions), latest);
-            latest.clear();
-        } else if breaks && matches!(run.kind, Kind::Begin | Kind::Glimpse) {
-            latest.clear();
-        } else if sampling.branch_stack > 0 && (run.kind != Kind::Fallthrough || run.ends_trace()) {
-            latest.truncate(sampling.branch_stack - 1);
-            latest.push_front((Place::source(run), Place::shown_target(run)));
         }
     }
 }
 
-/// The address of each instruction in `run`.
-fn addresses<'a>(run: &Branch, session: &'a Session) -> Box<dyn Iterator<Item = u64> + 'a> {
-    match run.isa {
-        Isa::A64 | Isa::A32 => Box::new((run.start..run.end).step_by(4)),
-        _ => Box::new(run.walk(session.system()).map(|instruction| instruction.address)),
+/// How far the instruction with `index` is into the run of `id`.
+fn offset(id: BranchId, index: u64, known: &mut PerBranch<Box<[u32]>>, session: &Session) -> Option<u64> {
+    let run = &session.branches()[id];
+    if matches!(run.isa, Isa::A64 | Isa::A32) {
+        return Some(4 * index);
     }
+    let read = || run.walk(session.system()).map(|it| it.address.wrapping_sub(run.start) as u32).collect();
+    known.get(id, read).get(index as usize).map(|&offset| offset.into())
 }

@@ -54,13 +54,15 @@ impl Session {
                 for item in &round.items {
                     match item {
                         Item::Span(span) => {
+                            let mut timeline = span.timeline();
                             for (position, &id) in span.branches().iter().enumerate() {
                                 let branch = &self.branches()[id];
                                 let depth = if id.class() == Class::Plain { None } else { depths.next() };
                                 if (branch.kind != Kind::Fallthrough || branch.ends_trace())
                                     && selects(Place::source(branch))
                                 {
-                                    let (thread, cpu, time) = (span.thread, span.cpu(), span.time(position));
+                                    let (thread, cpu, time) =
+                                        (span.thread, span.cpu(), timeline.at(position));
                                     each(Sample::Branch(BranchSample { branch, thread, cpu, time, depth }))?;
                                 }
                             }

@@ -4,7 +4,6 @@ use std::iter::Peekable;
 use std::num::NonZeroU64;
 
 use capture::{Change, Moment};
-use decoder::{BranchId, Class, Kind};
 use parking_lot::Mutex;
 
 use crate::catalog::Weights;
@@ -12,7 +11,7 @@ use crate::merge::{Happening, Merged, Merger};
 use crate::piece::Piece;
 use crate::pipeline::{Gate, Pass, Ticket};
 use crate::sampler::Sampler;
-use crate::stack::{Role, Roles, Stacks, ThreadStack};
+use crate::stack::{Roles, Stacks, ThreadStack};
 use crate::{
     Error, InstructionSample, OrdinarySample, Period, Result, Sampling, Session, Span, Summary, Timing,
 };
@@ -187,45 +186,30 @@ impl<'a> Sequencer<'a> {
     fn span(&mut self, span: Span, round: &mut Round<'a>) {
         let Self { session, request, roles, .. } = self;
         let stack = self.stacks.enter(&span, &mut ());
-        let (branches, is_shown) = (span.branches(), request.branches && span.is_selected);
-        let before = round.depths.len();
-        let mut shown = 0;
-        if let Some(sampler) = &mut self.sampler {
-            for (position, &id) in branches.iter().enumerate() {
-                sampler.run(&span, position, stack, |sample| {
-                    if is_shown && shown < position {
-                        round
-                            .items
-                            .push(Item::Span(span.part(std::mem::replace(&mut shown, position)..position)));
-                    }
-                    round.items.extend(span.is_selected.then(|| Item::Instruction(Box::new(sample))));
-                });
-                if id.class() != Class::Plain {
-                    round.depths.push(turn(stack, id, roles, session));
-                }
+        let is_shown = request.branches && span.is_selected;
+        let call_chain = request.instructions.map_or(0, |sampling| sampling.call_chain);
+        let mut pass_on = |part: Span, stack: &mut ThreadStack<()>, round: &mut Round| {
+            let before = round.depths.len();
+            if request.depths || call_chain > 0 {
+                stack.apply_all(&part, &mut round.depths, roles, session, &mut ());
             }
-        } else if request.depths {
-            round.depths.extend(span.turns().map(|position| turn(stack, branches[position], roles, session)));
-        }
-        if !(is_shown && request.depths) {
-            round.depths.truncate(before);
-        }
-        if is_shown {
-            round.items.push(Item::Span(if shown == 0 { span } else { span.part(shown..branches.len()) }));
-        }
+            if !(is_shown && request.depths) {
+                round.depths.truncate(before);
+            }
+            if is_shown && !part.branches().is_empty() {
+                round.items.push(Item::Span(part));
+            }
+        };
+        let Some(sampler) = &mut self.sampler else { return pass_on(span, stack, round) };
+        let (mut rest, mut passed) = (span.clone(), 0);
+        sampler.run(&span, |position, mut sample| {
+            pass_on(rest.split_to(position - std::mem::replace(&mut passed, position)), stack, round);
+            if span.is_selected {
+                sample.call_chain.reserve_exact(call_chain.min(stack.depth() + 2));
+                sample.call_chain.extend([sample.place].into_iter().chain(stack.returns()).take(call_chain));
+                round.items.push(Item::Instruction(sample));
+            }
+        });
+        pass_on(rest, stack, round);
     }
-}
-
-/// Applies a branch to `stack`, and returns the depth to show for it.
-#[inline]
-fn turn(stack: &mut ThreadStack<()>, id: BranchId, roles: &mut Roles, session: &Session) -> u32 {
-    let role = roles.get(id, session);
-    stack.apply(role, id, session, &mut ());
-    let returns = match id.class() {
-        Class::Other => {
-            matches!(session.branches()[id].kind, Kind::Return | Kind::SystemReturn | Kind::ExceptionReturn)
-        }
-        class => class == Class::Return,
-    };
-    stack.depth() as u32 + u32::from(returns | matches!(role, Role::Thunk))
 }

@@ -11,7 +11,7 @@ const REMEMBERED: usize = 1 << 15;
 
 #[derive(Default)]
 pub struct Chains {
-    frames: FxHashMap<(Place, Fields), Vec<u8>>,
+    frames: FxHashMap<(Place, Fields), Box<[u8]>>,
     text: Vec<u8>,
 }
 
@@ -22,11 +22,13 @@ impl Chains {
         }
         self.text.clear();
         for place in chain {
-            self.text.extend_from_slice(self.frames.entry((place, fields)).or_insert_with(|| {
-                let mut lines = Vec::new();
-                columns.frames(&mut lines, fields, place);
-                lines
-            }));
+            if let Some(lines) = self.frames.get(&(place, fields)) {
+                self.text.extend_from_slice(lines);
+            } else {
+                let start = self.text.len();
+                columns.frames(&mut self.text, fields, place);
+                self.frames.insert((place, fields), self.text[start..].into());
+            }
         }
         &self.text
     }

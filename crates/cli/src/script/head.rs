@@ -48,7 +48,7 @@ impl Head {
 
     #[inline(always)]
     pub fn copy<'a>(&self, pen: Pen<'a>) -> Pen<'a> {
-        pen.copy::<80>(&self.text, self.len)
+        pen.copy::<96>(&self.text, self.len)
     }
 
     #[inline(never)]

@@ -39,7 +39,7 @@ impl Tally {
                 printer.instructions(span, position..position + 1, to)?;
             } else {
                 let depth = depths.split_off(..usize::from(id.class() != Class::Plain)).unwrap_or_default();
-                printer.branches(span, position..position + 1, depth, to)?;
+                printer.branches(span, [(position, id)].into_iter(), depth, to)?;
             }
             let counted = std::iter::from_fn(|| counts.next_if(|at| at.position <= position + 1));
             let cycles = counted.map(|at| u64::from(at.value)).reduce(u64::saturating_add);

@@ -8,18 +8,35 @@ pub struct Layout {
 }
 
 /// The width of the callindent column. As in perf it is one running value, which seldom changes.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Width(u32);
 
 impl Width {
     /// The most that the column can be wider than what it was fitted to.
     pub const SPARE: usize = 36;
+    const STEP: u32 = 32;
+    /// The most spaces after a label before the column narrows.
+    const MOST_UNUSED: u32 = 52;
 
     #[inline]
     pub fn fit(&mut self, length: u32) {
-        if length > self.0 || length != 0 && length + 52 < self.0 {
-            self.0 = (length + 4).next_multiple_of(32);
-        }
+        let misfits = (length != 0) & (self.0.wrapping_sub(length) > Self::MOST_UNUSED);
+        self.0 = std::hint::select_unpredictable(misfits, (length + 4).next_multiple_of(Self::STEP), self.0);
+    }
+
+    /// The width after labels of these `lengths`, which are from the last back.
+    pub fn after(mut self, lengths: &[u32]) -> Self {
+        lengths.iter().rev().for_each(|&length| self.fit(length));
+        self
+    }
+
+    /// The same, if it does not depend on the width before them.
+    pub fn always_after(lengths: &[u32]) -> Option<Self> {
+        // Any label leaves one of at most two widths.
+        let first = *lengths.iter().rfind(|&&length| length != 0)?;
+        let narrow = Self(first.next_multiple_of(Self::STEP)).after(lengths);
+        let wide = Self((first + Self::MOST_UNUSED) / Self::STEP * Self::STEP).after(lengths);
+        (narrow == wide).then_some(narrow)
     }
 
     #[inline]

@@ -7,6 +7,7 @@ mod format;
 mod head;
 mod ipc;
 mod layout;
+mod lines;
 mod pieces;
 mod printer;
 mod pt;

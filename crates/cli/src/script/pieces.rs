@@ -31,15 +31,15 @@ pub struct BranchTexts {
 
 impl BranchTexts {
     #[inline(always)]
-    pub fn get(&mut self, id: BranchId, columns: &Columns) -> Pieces {
-        match self.pieces.get(id.index()) {
-            Some(&pieces) if pieces.start != Pieces::UNMADE.start => pieces,
-            _ => self.make(id, columns),
+    pub fn get(&mut self, id: BranchId, columns: &Columns) -> &Pieces {
+        if self.pieces.get(id.index()).is_none_or(|pieces| pieces.start == Pieces::UNMADE.start) {
+            self.make(id, columns);
         }
+        &self.pieces[id.index()]
     }
 
     #[cold]
-    fn make(&mut self, id: BranchId, columns: &Columns) -> Pieces {
+    fn make(&mut self, id: BranchId, columns: &Columns) {
         let branch = &columns.session.branches()[id];
         let mut pieces = Pieces::HIDDEN;
         if columns.format.shows(branch) && columns.selects(Place::source(branch)) {
@@ -51,6 +51,5 @@ impl BranchTexts {
         }
         self.pieces.resize(self.pieces.len().max(id.index() + 1), Pieces::UNMADE);
         self.pieces[id.index()] = pieces;
-        pieces
     }
 }

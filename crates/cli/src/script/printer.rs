@@ -9,7 +9,7 @@ use super::chains::Chains;
 use super::columns::{Columns, Who};
 use super::fields::Fields;
 use super::ipc::Tally;
-use super::layout::{Clock, Layout};
+use super::layout::{Clock, Layout, Width};
 use super::sink::{Sink, WRITE_SIZE};
 use super::spans::{SpanPrinter, Target};
 use super::text::Page;
@@ -58,13 +58,20 @@ impl<'a> Printer<'a> {
 
     /// Takes the layout from the round before, and leaves it as the round after must find it.
     fn settle_width(&mut self, round: &Round, ticket: &Ticket) -> Layout {
-        self.lengths.clear();
-        self.spans.measure(round, &mut self.lengths);
+        // The last few labels usually settle it, which spares a pass over the rest.
+        let (mut lengths, seen) = (self.spans.label_lengths(round), &mut self.lengths);
+        seen.clear();
+        let settled = loop {
+            let wanted = 4 * seen.len() + 64;
+            seen.extend(lengths.by_ref().take(wanted - seen.len()));
+            match Width::always_after(seen) {
+                None if seen.len() == wanted => {}
+                settled => break settled,
+            }
+        };
         ticket.wait(Gate::Layout);
         let before = *self.shared.lock();
-        let mut width = before.width;
-        self.lengths.iter().for_each(|&length| width.fit(length));
-        self.shared.lock().width = width;
+        self.shared.lock().width = settled.unwrap_or_else(|| before.width.after(seen));
         ticket.pass(Gate::Layout);
         before
     }
@@ -81,9 +88,9 @@ impl<'a> Printer<'a> {
                 } else if format.lists_instructions() {
                     self.spans.instructions(span, 0..span.branches().len(), to)?;
                 } else if format.itrace.calls || format.itrace.returns {
-                    self.spans.branches(span, span.turns(), depths, to)?;
+                    self.spans.branches(span, span.turning(), depths, to)?;
                 } else {
-                    self.spans.branches(span, 0..span.branches().len(), depths, to)?;
+                    self.spans.branches(span, span.branches().iter().copied().enumerate(), depths, to)?;
                 }
             } else {
                 self.scratch.clear();

@@ -5,24 +5,16 @@
 use std::io;
 use std::ops::Range;
 
-use decoder::Class;
+use decoder::BranchId;
 use synth::{Item, PerBranch, Place, Round, Span, Ticket};
 
 use super::columns::{Columns, Who};
 use super::head::Head;
 use super::layout::{Layout, Width};
-use super::pieces::{BranchTexts, Pieces};
+use super::lines::{BATCH, Lines, Scribe, indent};
+use super::pieces::BranchTexts;
 use super::sink::{Sink, WRITE_SIZE};
-use super::text::{Page, Pen, SLACK};
-use crate::output::DEEPEST_INDENT;
-
-#[inline]
-fn indent(depth: u32) -> u32 {
-    4 * depth.min(DEEPEST_INDENT)
-}
-
-/// How many branches are printed between checks of the page.
-const BATCH: usize = 256;
+use super::text::{Page, SLACK};
 
 /// Where text goes, with what its look depends on.
 pub struct Target<'a> {
@@ -48,6 +40,7 @@ pub struct SpanPrinter<'a> {
     /// For each source.
     heads: Vec<Head>,
     texts: BranchTexts,
+    lines: Lines,
     /// The start and length of the text of each instruction in a run.
     runs: PerBranch<Box<[(u32, u32)]>>,
 }
@@ -55,53 +48,50 @@ pub struct SpanPrinter<'a> {
 impl<'a> SpanPrinter<'a> {
     pub fn new(columns: Columns<'a>) -> Self {
         let heads = columns.session.capture().sources.iter().map(|_| Head::default()).collect();
-        Self { columns, heads, texts: BranchTexts::default(), runs: PerBranch::default() }
+        let (texts, lines, runs) = Default::default();
+        Self { columns, heads, texts, lines, runs }
     }
 
-    /// Gives the length of each label in `round` with its indent, or 0 where there is none.
-    pub fn measure(&mut self, round: &Round, lengths: &mut Vec<u32>) {
-        let mut depths = round.depths.as_slice();
-        for item in &round.items {
-            let Item::Span(span) = item else { continue };
-            let (branches, depths) =
-                (span.branches(), depths.split_off(..span.turns().len()).unwrap_or_default());
-            lengths.extend(span.turns().zip(depths).map(|(position, depth)| {
-                let label = self.texts.get(branches[position], &self.columns).label;
-                u32::from(label > 0) * (indent(*depth) + label)
-            }));
-        }
+    /// The length of each label in `round` with its indent, or 0 where there is none, from the last back.
+    pub fn label_lengths(&mut self, round: &Round) -> impl Iterator<Item = u32> {
+        let spans =
+            round.items.iter().filter_map(|item| if let Item::Span(span) = item { Some(span) } else { None });
+        spans.flat_map(Span::turning).rev().zip(round.depths.iter().rev()).map(|((_, id), &depth)| {
+            let label = self.texts.get(id, &self.columns).label;
+            u32::from(label > 0) * (indent(depth) + label)
+        })
     }
 
-    /// Prints the branches at `positions`, which include all the turns.
-    pub fn branches<P>(
+    /// Prints `branches`, which come with their positions and include all the turns.
+    pub fn branches(
         &mut self,
         span: &Span,
-        mut positions: P,
+        mut branches: impl ExactSizeIterator<Item = (usize, BranchId)> + Clone,
         mut depths: &[u32],
         mut to: Target,
-    ) -> io::Result<()>
-    where
-        P: ExactSizeIterator<Item = usize> + Clone,
-    {
-        let (columns, branches) = (&self.columns, span.branches());
+    ) -> io::Result<()> {
+        let Self { columns, texts, lines, .. } = self;
         let head = &mut self.heads[span.source().0 as usize];
         head.show(Who { thread: span.thread, cpu: span.cpu(), time: 0 }, &columns.format.branches, *columns);
-        while positions.len() > 0 {
-            let deepest = depths.iter().take(BATCH).max().map_or(0, |&depth| indent(depth)) as usize;
+        let mut timeline = head.has_time().then(|| span.timeline());
+        while branches.len() > 0 {
+            let before = depths;
+            let mut lines = lines.gather(branches.clone().take(BATCH), &mut depths, texts, columns);
+            branches.nth(BATCH - 1);
+            let deepest =
+                indent(before[..before.len() - depths.len()].iter().copied().fold(0, u32::max)) as usize;
             let widest = to.layout.width.get().max(deepest);
-            let count = if to.page.keeps_starts() { 1 } else { (WRITE_SIZE / (widest + 1)).clamp(1, BATCH) };
-            let batch = positions.clone().take(count);
-            positions.nth(count - 1);
-            batch.clone().for_each(|position| _ = self.texts.get(branches[position], columns));
-
-            let longest = head.longest() + widest + 2 * self.texts.longest + Width::SPARE;
-            let lines =
-                Lines { span, columns, texts: &self.texts, head, layout: to.layout, depths: &mut depths };
-            to.page.add(count * longest, |pen| match lines.head.has_time() {
-                true => lines.copy::<true>(batch, pen),
-                false => lines.copy::<false>(batch, pen),
-            });
-            to.offer_if(positions.len() > 0)?;
+            let longest = head.longest() + widest + 2 * texts.longest + Width::SPARE;
+            let count = match to.page.keeps_starts() {
+                true => 1,
+                false if lines.len() * widest <= WRITE_SIZE => lines.len(),
+                false => WRITE_SIZE.div_ceil(widest),
+            };
+            while let Some(some) = lines.split_off(..count.min(lines.len())).filter(|some| !some.is_empty()) {
+                let scribe = Scribe { columns, texts, head, layout: to.layout, timeline: &mut timeline };
+                to.page.add(some.len() * longest, |pen| scribe.copy(some, pen));
+                to.offer_if(branches.len() + lines.len() > 0)?;
+            }
         }
         Ok(())
     }
@@ -112,6 +102,7 @@ impl<'a> SpanPrinter<'a> {
             (&self.columns, &self.columns.format.instructions, &mut self.texts.store);
         let head = &mut self.heads[span.source().0 as usize];
         head.show(Who { thread: span.thread, cpu: span.cpu(), time: 0 }, style, *columns);
+        let mut timeline = span.timeline();
         for (position, &id) in positions.clone().zip(&span.branches()[positions.clone()]) {
             let run = self.runs.get(id, || {
                 let run = &columns.session.branches()[id];
@@ -122,7 +113,7 @@ impl<'a> SpanPrinter<'a> {
                     .map(|place| store.add(|text| columns.instruction(text, place, run.isa, &[], &[])))
                     .collect()
             });
-            let time = span.time(position).filter(|_| head.has_time());
+            let time = timeline.at(position).filter(|_| head.has_time());
             for &(start, length) in run {
                 time.inspect(|&time| head.set_time(to.layout.clock.show(time), style, columns));
                 let (text, length) = (&store.text()[start as usize..], length as usize);
@@ -131,55 +122,5 @@ impl<'a> SpanPrinter<'a> {
             to.offer_if(position + 1 < positions.end)?;
         }
         Ok(())
-    }
-}
-
-/// What the inner loop reads and changes.
-struct Lines<'a, 'b> {
-    span: &'a Span,
-    columns: &'a Columns<'a>,
-    texts: &'a BranchTexts,
-    head: &'a mut Head,
-    layout: &'a mut Layout,
-    depths: &'a mut &'b [u32],
-}
-
-impl Lines<'_, '_> {
-    /// The text of every branch must have been made, and `pen` must have room.
-    #[inline(never)]
-    fn copy<const TIMED: bool>(self, positions: impl Iterator<Item = usize>, mut pen: Pen<'_>) -> Pen<'_> {
-        let Self { span, columns, head, .. } = self;
-        // Locals stay in registers.
-        let (branches, pieces, store) =
-            (span.branches(), self.texts.pieces.as_slice(), self.texts.store.text());
-        let (mut width, mut depths) = (self.layout.width, *self.depths);
-        for position in positions {
-            let id = branches[position];
-            let Pieces { start, lead, label, tail } = pieces[id.index()];
-            let depth = depths.first().copied().unwrap_or(0);
-            depths = depths.get(usize::from(id.class() != Class::Plain)..).unwrap_or_default();
-            if tail == 0 {
-                continue;
-            }
-            if TIMED && let Some(time) = span.time(position) {
-                head.set_time(self.layout.clock.show(time), &columns.format.branches, columns);
-            }
-            pen = head.copy(pen);
-            let mut text = &store[start as usize..];
-            if lead > 0 {
-                pen = pen.copy::<64>(text, lead as usize);
-                text = &text[lead as usize..];
-            }
-            if label > 0 {
-                width.fit(indent(depth) + label);
-                pen = pen.column(width.get(), Some((indent(depth) as usize, text, label as usize)));
-                text = &text[label as usize..];
-            } else {
-                pen = pen.column(width.get(), None);
-            }
-            pen = pen.copy::<SLACK>(text, tail as usize);
-        }
-        (self.layout.width, *self.depths) = (width, depths);
-        pen
     }
 }

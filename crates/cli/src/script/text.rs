@@ -179,16 +179,29 @@ impl Pen<'_> {
 
     /// Appends `width` spaces with the first `length` bytes of `label` among them, `indent` from the start.
     #[inline(always)]
-    pub fn column(self, width: usize, label: Option<(usize, &[u8], usize)>) -> Self {
+    pub fn column(self, width: usize, indent: usize, label: &[u8], length: usize) -> Self {
         match width {
-            0 => {}
-            1..=64 => self.0[..64].fill(b' '),
-            65..=SLACK => self.0[..SLACK].fill(b' '),
+            0 => return self,
+            1..=SLACK => self.0[..SLACK].fill(b' '),
             _ => self.0[..width].fill(b' '),
         }
-        if let Some((indent, label, length)) = label {
-            Pen(&mut self.0[indent..]).copy::<64>(label, length).0[..64].fill(b' ');
-        }
+        Pen(&mut self.0[indent..]).copy::<64>(label, length).0[..64].fill(b' ');
         Self(&mut self.0[width..])
     }
+}
+
+/// Runs `copy`, compiled for the widest moves that the processor has. It must be inlined always.
+#[inline]
+#[allow(unsafe_code)]
+pub fn with_wide_moves<R>(copy: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide<R>(copy: impl FnOnce() -> R) -> R {
+            copy()
+        }
+        // SAFETY: The processor has AVX2.
+        return unsafe { wide(copy) };
+    }
+    copy()
 }

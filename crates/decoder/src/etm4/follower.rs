@@ -5,10 +5,11 @@ use capture::TimeConv;
 use super::config::Features;
 use super::packet::{Address, ContextUpdate, Packet};
 use super::parser::Parser;
-use super::sprint::{Returns, Sprint};
+use super::sprint::Sprint;
 use crate::exception::{Numbering, TAIL_CHAINED};
 use crate::graph::{Cursor, Outcomes, Stop};
 use crate::isa::{Flow, Location};
+use crate::return_stack::ReturnStack;
 use crate::walker::{Position, REACH, Walker};
 use crate::{Branch, Cause, Context, Event, Flags, Isa, Kind};
 
@@ -31,7 +32,7 @@ pub(super) struct Follower<'a> {
     /// Whether the processor is in AArch64 state, once a context packet has said.
     wide: Option<bool>,
     /// It stays empty unless the trace unit uses a return stack.
-    returns: Returns,
+    returns: ReturnStack,
     /// From a sync point to its address, the trace unit may or may not have stacked calls.
     syncing: bool,
     stamps_are_valid: bool,
@@ -45,7 +46,7 @@ impl<'a> Follower<'a> {
             clock,
             awaited: None,
             wide: None,
-            returns: Returns::default(),
+            returns: ReturnStack::default(),
             syncing: true,
             stamps_are_valid: continues || !features.timestamp_markers,
         }

@@ -6,9 +6,6 @@ use crate::graph::{Cursor, Graph, Key, Link, Outcomes, Stop};
 use crate::return_stack::ReturnStack;
 use crate::{BranchId, Class, Isa};
 
-/// The trace unit's own stack of calls has at most 15 entries.
-pub(super) type Returns = ReturnStack<32>;
-
 /// All that the loop reads and changes.
 pub(super) struct Sprint<'a, 'b> {
     pub graph: &'a Graph,
@@ -22,13 +19,13 @@ pub(super) struct Sprint<'a, 'b> {
 impl Sprint<'_, '_> {
     /// Uses up the atoms from `at` on, and then the packets after them.
     #[inline(never)]
-    pub fn run<const STACKS: bool>(self, mut at: Cursor, returns: &mut Returns) -> Stop {
+    pub fn run<const STACKS: bool>(self, mut at: Cursor, returns: &mut ReturnStack) -> Stop {
         let Self { graph, isa, .. } = self;
         // Locals stay in registers.
         let (mut parser, mut atoms, mut branches) =
             (self.parser.clone(), *self.atoms, std::mem::take(self.branches));
         let stop = loop {
-            let mut take = |node, branch: BranchId, returns: &mut Returns| {
+            let mut take = |node, branch: BranchId, returns: &mut ReturnStack| {
                 branches.push(branch);
                 if STACKS {
                     returns.push_if(branch.class() == Class::Call, node);
@@ -68,7 +65,7 @@ impl Sprint<'_, '_> {
 
 /// The link of a return that goes to the top of the trace unit's stack, which is then popped.
 #[inline]
-fn implied_return(graph: &Graph, node: Cursor, returns: &mut Returns) -> Option<Link> {
+fn implied_return(graph: &Graph, node: Cursor, returns: &mut ReturnStack) -> Option<Link> {
     let target = graph.site(returns.top()?).run.next();
     let link =
         graph.shortcut(Key::location(node, target)).filter(|link| link.branch.class() == Class::Return)?;

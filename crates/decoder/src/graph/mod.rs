@@ -20,7 +20,7 @@ use std::sync::Arc;
 use chain::Chain;
 pub(crate) use cursor::{Cursor, Link};
 use image::{Region, RegionId};
-use nodes::Nodes;
+use nodes::{Links, Nodes};
 pub(crate) use outcomes::Outcomes;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -108,6 +108,11 @@ impl Graph {
     }
 
     #[inline]
+    pub fn links(&self) -> Links<'_> {
+        self.nodes.links()
+    }
+
+    #[inline]
     pub fn is_indirect(&self, node: Cursor) -> bool {
         matches!(self.peek(node).next, Cursor::INDIRECT | Cursor::RETURN)
     }
@@ -141,7 +146,7 @@ impl Graph {
         outcomes: &mut Outcomes,
         mut passed: impl FnMut(Cursor, BranchId),
     ) -> Stop {
-        let (nodes, mut bits) = (&*self.nodes, outcomes.0);
+        let (links, mut bits) = (self.links(), outcomes.0);
         let stop = loop {
             let not_taken = bits.trailing_zeros();
             let rest = bits >> not_taken;
@@ -151,7 +156,7 @@ impl Graph {
                 break if bits == 1 { Stop::Drained(at.skip(skipped)) } else { Stop::At(at.skip(skipped)) };
             }
             bits = rest >> 1;
-            let link = nodes.link(at.index() + not_taken as usize);
+            let link = links.after(at, not_taken);
             if !link.next.is_node() {
                 break Stop::At(at.skip(not_taken));
             }

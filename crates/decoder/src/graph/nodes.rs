@@ -9,7 +9,8 @@ use image::RegionId;
 use rustc_hash::FxBuildHasher;
 
 use super::chain::Chain;
-use super::cursor::{Cursor, Link};
+use super::cursor::{CHAIN_LIMIT, Cursor, Link};
+use super::outcomes::Outcomes;
 use super::site::Site;
 use crate::Location;
 
@@ -19,11 +20,13 @@ const CAPACITY: usize = 1 << 22;
 const PAGE: usize = 256;
 const SHARDS: usize = 32;
 
+/// It has room for a whole chain after any node.
+type LinkArray = [AtomicU64; CAPACITY + CHAIN_LIMIT as usize];
 type SitePage = [[AtomicU64; 4]; PAGE];
 
 pub(crate) struct Nodes {
     /// Of fixed size, so that it never moves. Memory is only committed as it is used.
-    links: Box<[AtomicU64; CAPACITY]>,
+    links: Box<LinkArray>,
     /// A site is written before any link leads to it.
     sites: Box<[OnceLock<Box<SitePage>>]>,
     pages_taken: AtomicUsize,
@@ -58,6 +61,11 @@ impl Nodes {
         Link::unpack(self.links[index % CAPACITY].load(Ordering::Acquire))
     }
 
+    #[inline]
+    pub(super) fn links(&self) -> Links<'_> {
+        Links(&self.links)
+    }
+
     /// Threads that race to set a link set equivalent ones.
     pub(super) fn set_link(&self, index: usize, link: Link) {
         self.links[index].store(link.pack(), Ordering::Release);
@@ -85,5 +93,28 @@ impl Nodes {
             self.set_link(index, Link::unready(*unready));
         }
         Some(Cursor::new(first, chain.0.len() - 1))
+    }
+}
+
+/// The links alone, which is all that the inner loops need.
+#[derive(Clone, Copy)]
+pub(crate) struct Links<'a>(&'a LinkArray);
+
+impl Links<'_> {
+    /// The link of the node that is `skipped` after `at`. The chain is found apart from that number,
+    /// which shortens the wait from one load to the next.
+    #[inline]
+    pub(super) fn after(self, at: Cursor, skipped: u32) -> Link {
+        let chain = &self.0[at.index() % CAPACITY..];
+        Link::unpack(chain[skipped.min(CHAIN_LIMIT) as usize].load(Ordering::Acquire))
+    }
+
+    /// Removes the oldest `outcomes` for as long as they are not taken and in the chain of `at`.
+    /// Returns the node after them, and its link as it stands.
+    #[inline]
+    pub fn skip_not_taken(self, at: Cursor, outcomes: &mut Outcomes) -> (Cursor, Link) {
+        let skipped = outcomes.0.trailing_zeros().min(at.left());
+        outcomes.0 >>= skipped;
+        (at.skip(skipped), self.after(at, skipped))
     }
 }

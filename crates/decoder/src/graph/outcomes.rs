@@ -1,7 +1,5 @@
 //! The taken and not-taken bits of any protocol.
 
-use super::Cursor;
-
 /// A queue of branch outcomes: a set bit for each taken one, oldest lowest, under a marker bit.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Outcomes(pub(super) u64);
@@ -36,12 +34,10 @@ impl Outcomes {
         self.0 >>= u32::from(condition);
     }
 
-    /// Removes the oldest for as long as they are not taken and in the chain of `at`, and returns the node after them.
+    /// Whether there are none and `excuse` is false, in one comparison.
     #[inline]
-    pub fn skip_not_taken(&mut self, at: Cursor) -> Cursor {
-        let skipped = self.0.trailing_zeros().min(at.left());
-        self.0 >>= skipped;
-        at.skip(skipped)
+    pub fn is_empty_unless(self, excuse: bool) -> bool {
+        self.0 <= u64::from(!excuse)
     }
 
     /// Removes the oldest.

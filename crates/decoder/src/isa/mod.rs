@@ -170,23 +170,31 @@ impl<'a> Instructions<'a> {
         Self { code, region, next: start, window: [0; WINDOW], unread: 0..0, in_it_block: 0 }
     }
 
-    /// Adds to `run` the A64 instructions that come next and plainly do nothing to control flow,
-    /// as far as they have been fetched. Most do not, and this is much faster than decoding them.
+    /// Adds to `run` the instructions that come next and plainly do nothing to control flow, as far as
+    /// they have been fetched. Most do not, and this is much faster than taking them one by one.
     #[inline]
     pub fn skip_plain(&mut self, run: &mut Branch) {
-        if self.next.isa == Isa::A64 && self.peek::<4>().is_some() {
-            let words = self.window[self.unread.clone()].as_chunks().0.iter();
-            let count = words.take_while(|&&word| a64::is_plain(u32::from_le_bytes(word))).count();
-            if count > 0 {
-                self.unread.start += 4 * count;
-                self.next.address = self.next.address.wrapping_add(4 * count as u64);
-                run.instructions += count as u32 - 1;
-                run.extend(&Instruction {
-                    address: self.next.address.wrapping_sub(4),
-                    size: 4,
-                    flow: Flow::Next,
-                });
+        self.peek::<4>();
+        let bytes = &self.window[self.unread.clone()];
+        let (count, length, size) = match self.next.isa {
+            Isa::A64 => {
+                let words = bytes.as_chunks().0.iter();
+                let count = words.take_while(|&&word| a64::is_plain(u32::from_le_bytes(word))).count();
+                (count as u32, 4 * count, 4)
             }
+            Isa::A32 | Isa::T32 => return,
+            _ => x86::plain_sizes(bytes, self.next)
+                .fold((0, 0, 0), |(count, length, _), size| (count + 1, length + usize::from(size), size)),
+        };
+        if count > 0 {
+            self.unread.start += length;
+            self.next.address = self.next.address.wrapping_add(length as u64);
+            run.instructions += count - 1;
+            run.extend(&Instruction {
+                address: self.next.address.wrapping_sub(size.into()),
+                size,
+                flow: Flow::Next,
+            });
         }
     }
 

@@ -1,6 +1,6 @@
 //! x86 control flow.
 
-use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Mnemonic};
+use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use super::{Flow, Location};
 use crate::{Flags, Kind};
@@ -10,10 +10,27 @@ pub(super) const LONGEST: usize = 15;
 /// How far a thunk's inner call goes at most: it only steps over a trap for speculation.
 const TRAP_LIMIT: u64 = 32;
 
+/// The sizes of the instructions that `bytes` start with, for as long as they are whole and do nothing to control flow.
+///
+/// One decoder reads them all, as making one costs more than an instruction does.
+#[inline]
+pub(super) fn plain_sizes(bytes: &[u8], at: Location) -> impl Iterator<Item = u8> {
+    let (mut decoder, mut it) = (decoder(bytes, at), Instruction::default());
+    std::iter::from_fn(move || {
+        decoder.decode_out(&mut it);
+        (it.flow_control() == FlowControl::Next && !it.is_invalid()).then_some(it.len() as u8)
+    })
+}
+
+#[inline]
+fn decoder(bytes: &[u8], at: Location) -> Decoder<'_> {
+    Decoder::with_ip(at.isa.bits(), bytes, at.address, DecoderOptions::NO_INVALID_CHECK)
+}
+
 /// The size and flow of the instruction that `bytes` start with, if they start with a whole one.
 #[inline]
 pub(super) fn decode(bytes: &[u8], at: Location) -> Option<(u8, Flow)> {
-    let it = Decoder::with_ip(at.isa.bits(), bytes, at.address, DecoderOptions::NO_INVALID_CHECK).decode();
+    let it = decoder(bytes, at).decode();
     let direct = |kind| Flow::direct(kind, it.near_branch_target(), at.isa);
     let far = |kind| Flow::indirect(kind).with(Flags::FAR);
     let flow = match it.flow_control() {

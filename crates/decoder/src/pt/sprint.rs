@@ -5,75 +5,75 @@ use crate::graph::{Cursor, Graph, Key, Outcomes};
 use crate::return_stack::ReturnStack;
 use crate::{BranchId, Class};
 
-/// The processor keeps 64 calls.
-pub(super) type Returns = ReturnStack<128>;
-
-/// The least room for branches that a sprint starts with. Running out of it is what ends a loop of jumps.
+/// The most branches in a sprint. Running out of room is what ends a loop of jumps.
 const ROOM: usize = 1024;
 
-/// All that the loop reads and changes.
-pub(super) struct Sprint<'a, 'b> {
-    pub graph: &'a Graph,
-    pub returns: &'a mut Returns,
-    pub parser: &'a mut Parser<'b>,
-    pub outcomes: &'a mut Outcomes,
-    pub branches: &'a mut Vec<BranchId>,
+/// What the loop writes to. It is one block of fixed size, which takes one register and no bounds checks.
+pub(super) struct Track {
+    pub returns: ReturnStack,
+    passed: [BranchId; ROOM],
 }
 
-impl Sprint<'_, '_> {
-    /// Runs from `at`, and returns the node that it stopped before.
+impl Default for Track {
+    fn default() -> Self {
+        Self { returns: ReturnStack::default(), passed: [BranchId::default(); ROOM] }
+    }
+}
+
+impl Track {
+    /// Runs from `at`, and returns the node that it stopped before and the branches that it passed.
     ///
     /// It passes nothing that the packets so far do not prove was passed, since an interrupt may come next.
     #[inline(never)]
-    pub fn run(self, mut at: Cursor) -> Cursor {
-        let Self { graph, returns, .. } = self;
-        // Locals stay in registers.
-        let (mut parser, mut outcomes, mut branches) =
-            (self.parser.clone(), *self.outcomes, std::mem::take(self.branches));
-        branches.reserve(ROOM);
+    pub fn sprint(
+        &mut self,
+        graph: &Graph,
+        mut at: Cursor,
+        parser: &mut Parser,
+        unused: &mut Outcomes,
+    ) -> (Cursor, &[BranchId]) {
+        let (links, mut outcomes, mut count) = (graph.links(), *unused, 0);
         'packets: loop {
             let is_dry = outcomes.is_empty() && {
                 outcomes = parser.outcomes();
                 outcomes.is_empty()
             };
             let target = parser.peek_target();
-            while branches.len() < branches.capacity() {
-                at = outcomes.skip_not_taken(at);
-                if outcomes.is_empty() && !(at.is_exit() && target.is_some()) {
+            loop {
+                let Some(passed) = self.passed.get_mut(count) else { break 'packets };
+                let mut link;
+                (at, link) = links.skip_not_taken(at, &mut outcomes);
+                if outcomes.is_empty_unless(at.is_exit() & target.is_some()) {
                     if is_dry || target.is_some() {
                         break 'packets;
                     }
-                    continue 'packets;
+                    break;
                 }
-                let link = graph.peek(at);
                 if link.next.is_node() {
                     outcomes.drop_if(!at.is_exit());
-                    returns.push_if(link.branch.class() == Class::Call, at);
-                    branches.push(link.branch);
-                    at = link.next;
-                } else if link.next == Cursor::RETURN && !outcomes.is_empty() {
-                    let call = returns.top().filter(|_| outcomes.is_taken());
-                    let Some(link) = call.and_then(|call| graph.shortcut(Key::returning(at, call))) else {
+                    self.returns.push_if(link.branch.class() == Class::Call, at);
+                    (*passed, at, count) = (link.branch, link.next, count + 1);
+                } else if !outcomes.is_empty() {
+                    let call =
+                        self.returns.top().filter(|_| link.next == Cursor::RETURN && outcomes.is_taken());
+                    let Some(known) = call.and_then(|call| graph.shortcut(Key::returning(at, call))) else {
                         break 'packets;
                     };
+                    link = known;
                     outcomes.drop_if(true);
-                    returns.pop();
-                    branches.push(link.branch);
-                    at = link.next;
+                    self.returns.pop();
+                    (*passed, at, count) = (link.branch, link.next, count + 1);
                 } else {
-                    let Some(target) = target.filter(|_| outcomes.is_empty()) else { break 'packets };
+                    let Some(target) = target else { break 'packets };
                     let Some(link) = graph.shortcut(Key::target(at, target.0)) else { break 'packets };
                     parser.take_target(target);
-                    returns.pop_if(link.branch.class() == Class::Return);
-                    returns.push_if(link.branch.class() == Class::Call, at);
-                    branches.push(link.branch);
-                    at = link.next;
-                    continue 'packets;
+                    self.returns.follow(link.branch, at);
+                    (*passed, at, count) = (link.branch, link.next, count + 1);
+                    break;
                 }
             }
-            break;
         }
-        (*self.parser, *self.outcomes, *self.branches) = (parser, outcomes, branches);
-        at
+        *unused = outcomes;
+        (at, &self.passed[..count])
     }
 }

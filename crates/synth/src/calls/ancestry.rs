@@ -46,9 +46,6 @@ impl Replay for Ancestry {
     type Error = Error;
 
     fn span(&mut self, span: &Span, stacks: &mut Stacks<u64>, roles: &mut Roles, session: &Session) {
-        let stack = stacks.enter(span, self);
-        for id in span.turns().map(|position| span.branches()[position]) {
-            stack.apply(roles.get(id, session), id, session, self);
-        }
+        stacks.enter(span, self).apply_all(span, &mut Vec::new(), roles, session, self);
     }
 }

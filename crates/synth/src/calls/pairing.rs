@@ -172,7 +172,7 @@ impl<S: CallSink> Replay for Pairing<'_, S> {
         let stack = stacks.enter(span, self);
         let (branches, mut cycles, mut stamps) =
             (span.branches(), span.cycles().peekable(), span.measured().peekable());
-        let mut ran = Counts::default();
+        let (mut ran, mut timeline) = (Counts::default(), span.timeline());
         for (position, &id) in branches.iter().enumerate() {
             ran += self.weights.of(id);
             let role = roles.get(id, session);
@@ -184,7 +184,7 @@ impl<S: CallSink> Replay for Pairing<'_, S> {
             }
             while stamps.next_if(|&stamped| stamped < position).is_some() {}
             self.now = Instant {
-                time: span.time(position),
+                time: timeline.at(position),
                 is_measured: stamps.peek() == Some(&position),
                 instructions: self.clocks[clock].instructions + ran.instructions,
                 cpu,

@@ -140,7 +140,7 @@ impl<T> Fibers<T> {
         let Some((&key, _)) = self.waiting_at(resumed.0).find(explains) else { return false };
         let Some(mut right) = self.remove(key) else { return false };
         // The frames that were popped from the wrong stack are made up for with their twins.
-        frames.0.extend(right.frames.0.drain(right.frames.0.len() - returned..));
+        frames.all.extend(right.frames.all.drain(right.frames.all.len() - returned..));
         let wrong = self.swap(frames, right);
         self.insert(resumed, wrong);
         if let Some(left) = by.and_then(|by| self.parked.get_mut(&by)) {

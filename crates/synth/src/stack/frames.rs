@@ -14,15 +14,25 @@ pub(super) const CASUAL_REACH: usize = 1024;
 /// How many deeper searches of one stack may leave it nearly as deep, before no more are made.
 const VAIN_SEARCHES: u8 = 32;
 
+#[derive(Clone, Copy)]
 pub(super) struct Frame<T> {
     /// Where the frame returns to, if that is known. Its function is the frame below.
     pub back: Place,
     pub entry: Entry,
     /// The low half of the address that it was entered at, which fits in what would be padding.
-    entered: u32,
+    pub entered: u32,
     /// A one-word Bloom filter of the return addresses of the calls that the frame has made.
-    calls: u64,
+    pub calls: u64,
     pub data: T,
+}
+
+impl<T> Frame<T> {
+    /// Notes a jump to the entry of a function, if `is_jump`. That takes over a frame which has called nothing,
+    /// such as a PLT stub's. Later, it may only be the cold part of the frame's own function.
+    #[inline]
+    pub fn jump_to(&mut self, entered: u32, is_jump: bool) {
+        self.entered = std::hint::select_unpredictable(is_jump & (self.calls == 0), entered, self.entered);
+    }
 }
 
 /// What it takes to believe that execution goes on in an outer frame.
@@ -34,45 +44,47 @@ pub(super) enum Evidence {
     Any,
 }
 
-fn call_bit(return_address: u64) -> u64 {
+#[inline]
+pub(super) fn call_bit(return_address: u64) -> u64 {
     1 << (return_address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58)
 }
 
 /// The frames of one thread or fiber, outermost first. It is empty only before its first instruction.
-///
-/// The number is that of the deep searches that were in vain.
-pub(super) struct Frames<T>(pub Vec<Frame<T>>, Cell<u8>);
+pub(super) struct Frames<T> {
+    pub all: Vec<Frame<T>>,
+    vain_searches: Cell<u8>,
+}
 
 impl<T> Default for Frames<T> {
     fn default() -> Self {
-        Self(Vec::new(), Cell::new(0))
+        Self { all: Vec::new(), vain_searches: Cell::new(0) }
     }
 }
 
 impl<T> Frames<T> {
     pub fn depth(&self) -> usize {
-        self.0.len().saturating_sub(1)
+        self.all.len().saturating_sub(1)
     }
 
     /// How the innermost frame was entered, and where it returns to.
     pub fn top(&self) -> (Entry, Place) {
-        self.0.last().map_or((Entry::Unseen, Place::default()), |top| (top.entry, top.back))
+        self.all.last().map_or((Entry::Unseen, Place::default()), |top| (top.entry, top.back))
     }
 
     /// Where each frame above the outermost returns to, innermost first.
     pub fn backs(&self) -> impl Iterator<Item = u64> {
-        self.0.iter().skip(1).rev().map(|frame| frame.back.address)
+        self.all.iter().skip(1).rev().map(|frame| frame.back.address)
     }
 
     /// Whether `address` is where the innermost call returns to.
     #[inline]
     pub fn returns_to(&self, address: u64) -> bool {
-        self.0.last().is_some_and(|top| top.back.address == address && top.entry == Entry::Call)
+        self.all.last().is_some_and(|top| top.back.address == address && top.entry == Entry::Call)
     }
 
     pub fn start(&mut self, place: Place, watcher: &mut impl Watcher<Data = T>) {
         self.clear(watcher);
-        self.0.push(Frame {
+        self.all.push(Frame {
             back: Place::default(),
             entry: Entry::Unseen,
             entered: place.address as u32,
@@ -83,20 +95,20 @@ impl<T> Frames<T> {
 
     #[inline]
     pub fn push(&mut self, entry: Entry, place: Place, back: Place, watcher: &mut impl Watcher<Data = T>) {
-        if !(1..=DEPTH_LIMIT).contains(&self.0.len()) {
+        if !(1..=DEPTH_LIMIT).contains(&self.all.len()) {
             self.start(back, watcher);
         }
-        if let Some(parent) = self.0.last_mut() {
+        if let Some(parent) = self.all.last_mut() {
             parent.calls |= call_bit(back.address);
             let data = watcher.push(entry, place, &mut parent.data);
-            self.0.push(Frame { back, entry, entered: place.address as u32, calls: 0, data });
+            self.all.push(Frame { back, entry, entered: place.address as u32, calls: 0, data });
         }
     }
 
     #[inline]
     pub fn pop(&mut self, exit: Exit, watcher: &mut impl Watcher<Data = T>) {
-        if let Some(frame) = self.0.pop() {
-            watcher.pop(frame.data, exit, self.0.last_mut().map(|parent| &mut parent.data));
+        if let Some(frame) = self.all.pop() {
+            watcher.pop(frame.data, exit, self.all.last_mut().map(|parent| &mut parent.data));
         }
     }
 
@@ -108,13 +120,14 @@ impl<T> Frames<T> {
     }
 
     pub fn clear(&mut self, watcher: &mut impl Watcher<Data = T>) {
-        while !self.0.is_empty() {
+        while !self.all.is_empty() {
             self.pop(Exit::Unseen, watcher);
         }
     }
 
     pub fn replace(&mut self, place: Place, watcher: &mut impl Watcher<Data = T>) {
-        if let [below @ .., top] = self.0.as_mut_slice() {
+        if let [below @ .., top] = self.all.as_mut_slice() {
+            top.jump_to(place.address as u32, true);
             watcher.replace(&mut top.data, place, below.last_mut().map(|parent| &mut parent.data));
         }
     }
@@ -122,7 +135,7 @@ impl<T> Frames<T> {
     /// Leaves every frame, for a function further out than any seen so far.
     pub fn reveal(&mut self, exit: Exit, place: Place, watcher: &mut impl Watcher<Data = T>) {
         self.unwind(0, Exit::Unwound, watcher);
-        match self.0.first_mut() {
+        match self.all.first_mut() {
             Some(outermost) => {
                 outermost.calls = 0;
                 watcher.reveal(&mut outermost.data, exit, place);
@@ -134,18 +147,18 @@ impl<T> Frames<T> {
     /// The depth of the frame that execution goes on in at `target`, among the innermost `reach` that wait.
     pub fn find(&self, target: Place, evidence: Evidence, reach: usize, system: &System) -> Option<usize> {
         let depth = self.depth();
-        let vain = if depth > CASUAL_REACH { self.1.get() } else { 0 };
+        let vain = if depth > CASUAL_REACH { self.vain_searches.get() } else { 0 };
         let reach = if vain < VAIN_SEARCHES { reach } else { reach.min(CASUAL_REACH) };
         let found = self.search(target, evidence, reach, system);
         let is_vain = reach > CASUAL_REACH && found.is_none_or(|found| depth - found < depth / 16);
-        self.1.set(vain + u8::from(is_vain));
+        self.vain_searches.set(vain + u8::from(is_vain));
         found
     }
 
     fn search(&self, target: Place, evidence: Evidence, reach: usize, system: &System) -> Option<usize> {
         let function = target.function(system).unwrap_or(target.address..target.address.saturating_add(1));
         let innermost = |holds: &dyn Fn(&Frame<T>, &Frame<T>) -> bool| {
-            let pairs = self.0.windows(2).enumerate().rev().take(reach);
+            let pairs = self.all.windows(2).enumerate().rev().take(reach);
             pairs.filter(|(_, pair)| holds(&pair[0], &pair[1])).map(|(depth, _)| depth).next()
         };
         // A call may be its function's last instruction, and an interrupt may come before the first.
@@ -185,6 +198,6 @@ mod tests {
             frames.depth()
         });
         assert_eq!(depths.max(), Some(DEPTH_LIMIT));
-        assert!(frames.0.capacity() * size_of::<Frame<()>>() <= 16 << 20);
+        assert!(frames.all.capacity() * size_of::<Frame<()>>() <= 16 << 20);
     }
 }

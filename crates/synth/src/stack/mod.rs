@@ -6,15 +6,16 @@ mod fibers;
 mod frames;
 mod pause;
 mod role;
+mod stride;
 mod thread;
 mod watcher;
 
 use capture::{SourceId, Tid};
-use decoder::{BranchId, Event};
+use decoder::Event;
 pub use fibers::FIBER_LIMIT;
 pub use frames::DEPTH_LIMIT;
 use image::Thread;
-pub(crate) use role::Role;
+pub(crate) use role::{Role, Roles};
 use rustc_hash::FxHashMap;
 use thread::Doubt;
 pub(crate) use thread::ThreadStack;
@@ -22,7 +23,7 @@ pub(crate) use watcher::Watcher;
 pub use watcher::{Entry, Exit};
 
 use crate::merge::Happening;
-use crate::{PerBranch, Place, Session, Span};
+use crate::{Place, Session, Span};
 
 /// Whose stack it is. The idle task, and code that no thread is known for, have one for each CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -133,16 +134,5 @@ impl<'a, T> Stacks<'a, T> {
         }
         *running = Some((thread, index));
         index
-    }
-}
-
-/// The role of each branch.
-#[derive(Default)]
-pub(crate) struct Roles(PerBranch<Role>);
-
-impl Roles {
-    #[inline]
-    pub fn get(&mut self, id: BranchId, session: &Session) -> &Role {
-        self.0.get(id, || Role::of(&session.branches()[id], session.system()))
     }
 }

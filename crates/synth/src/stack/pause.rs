@@ -189,10 +189,10 @@ impl<T> ThreadStack<T> {
 
     /// Closes the innermost exception that can return to `to`, if its start was seen.
     fn leave_exception(&mut self, to: Place, watcher: &mut impl Watcher<Data = T>) -> Option<Pause> {
-        let depth = self.frames.0.iter().rposition(|frame| {
+        let depth = self.frames.all.iter().rposition(|frame| {
             frame.entry == Entry::Exception && (to.address == 0 || frame.back.is_kernel() == to.is_kernel())
         })?;
-        let at = self.frames.0[depth].back;
+        let at = self.frames.all[depth].back;
         self.frames.unwind(depth, Exit::Unwound, watcher);
         self.frames.pop(Exit::Return, watcher);
         Some(Pause { at, why: Why::Exception })

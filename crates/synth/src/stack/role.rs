@@ -1,10 +1,11 @@
 //! What each branch means to a stack, worked out once for each distinct branch.
 
-use decoder::{Branch, Flags, Kind};
+use decoder::{Branch, BranchId, Flags, Kind};
 use image::System;
 
 use super::clues;
-use crate::Place;
+use super::stride::Stride;
+use crate::{PerBranch, Place, Session};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -64,5 +65,24 @@ impl Role {
         } else {
             Self::None
         }
+    }
+}
+
+/// The role of each branch.
+#[derive(Default)]
+pub(crate) struct Roles {
+    roles: PerBranch<Role>,
+    pub(super) strides: Vec<Stride>,
+}
+
+impl Roles {
+    #[inline]
+    pub fn get(&mut self, id: BranchId, session: &Session) -> &Role {
+        self.roles.get(id, || {
+            let role = Role::of(&session.branches()[id], session.system());
+            self.strides.resize(self.strides.len().max(id.index() + 1), Stride::SPECIAL);
+            self.strides[id.index()] = Stride::new(id, role);
+            role
+        })
     }
 }

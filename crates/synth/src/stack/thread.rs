@@ -6,9 +6,10 @@ use image::System;
 use super::fibers::Fibers;
 use super::frames::Frames;
 use super::pause::{Pause, Trampoline};
-use super::role::Role;
+use super::role::{Role, Roles};
 use super::watcher::{Entry, Exit, Watcher};
-use crate::{Place, Session};
+use crate::piece::Turn;
+use crate::{Place, Session, Span};
 
 /// Why the frames may be out of date, which shows if the thread does not go on where it left off.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,16 +43,16 @@ impl<T> ThreadStack<T> {
     }
 
     pub fn top(&mut self) -> Option<&mut T> {
-        self.frames.0.last_mut().map(|frame| &mut frame.data)
+        self.frames.all.last_mut().map(|frame| &mut frame.data)
     }
 
     /// Where the frames return to, innermost first.
     pub fn returns(&self) -> impl Iterator<Item = Place> {
-        self.frames.0.iter().rev().map(|frame| frame.back).filter(|back| back.address != 0)
+        self.frames.all.iter().rev().map(|frame| frame.back).filter(|back| back.address != 0)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.frames.0.is_empty()
+        self.frames.all.is_empty()
     }
 
     /// Starts the stack in the function that the run of `first` is in, unless the trace only begins with it.
@@ -110,5 +111,34 @@ impl<T> ThreadStack<T> {
         self.frames.clear(watcher);
         self.fibers.clear(watcher);
         (self.pause, self.trampoline, self.doubt) = (None, None, None);
+    }
+}
+
+impl<T: Copy> ThreadStack<T> {
+    /// Applies the turns of `span`, and adds the depth to show for each to `depths`.
+    ///
+    /// This is for a watcher that gives each frame its parent's data, and need not hear of every one.
+    #[inline]
+    pub fn apply_all(
+        &mut self,
+        span: &Span,
+        depths: &mut Vec<u32>,
+        roles: &mut Roles,
+        session: &Session,
+        watcher: &mut impl Watcher<Data = T>,
+    ) {
+        let (turns, before, mut done) = (span.own_turns(), depths.len(), 0);
+        depths.resize(before + turns.len(), 0);
+        let depths = &mut depths[before..];
+        while done < turns.len() {
+            done += self.frames.stride(&turns[done..], &mut depths[done..], &roles.strides);
+            let Some(&Turn { id, .. }) = turns.get(done) else { break };
+            let role = roles.get(id, session);
+            self.apply(role, id, session, watcher);
+            let kind = session.branches()[id].kind;
+            let returns = matches!(kind, Kind::Return | Kind::SystemReturn | Kind::ExceptionReturn);
+            depths[done] = self.depth() as u32 + u32::from(returns || matches!(role, Role::Thunk));
+            done += 1;
+        }
     }
 }

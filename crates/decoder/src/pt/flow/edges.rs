@@ -54,8 +54,8 @@ impl Follower<'_> {
         match self.advance(leaves) {
             Some(node) if node.is_exit() || leaves(self.graph, node) => {
                 let run = self.graph.site(node).run;
-                self.returns.pop_if(self.graph.is_return(node));
-                self.returns.push_if(run.kind == Kind::Call && !run.flags.contains(Flags::FAR), node);
+                self.track.returns.pop_if(self.graph.is_return(node));
+                self.track.returns.push_if(run.kind == Kind::Call && !run.flags.contains(Flags::FAR), node);
                 self.position = Position::Off;
                 self.show(self.dating.timer.now);
                 self.finish(run, address.or((run.to != 0).then_some(run.to)));
@@ -144,7 +144,7 @@ impl Follower<'_> {
             _ => self.position == Position::Unsynced,
         };
         (self.unreadable, self.is_switched_in) = (None, self.is_switched_in && address.is_some());
-        self.returns.clear();
+        self.track.returns.clear();
         was_followed
     }
 
@@ -289,7 +289,7 @@ impl Follower<'_> {
             self.lose(Cause::NoImage, start);
         }
         (self.position, self.unreadable) = (Position::Lost, region);
-        self.returns.clear();
+        self.track.returns.clear();
     }
 
     /// The last `length` branches are a loop that needs no trace, so the trace that follows is not its.
@@ -304,10 +304,7 @@ impl Follower<'_> {
             .map_or(0, |at| at.position)
             .max(batch.events.last().map_or(0, |at| at.position));
         while batch.branches.len() > dated && batch.branches.pop_if(|id| round.contains(id)).is_some() {}
-        // It went round until the list was full, and the list must not double with each loop.
-        if !std::mem::replace(&mut self.has_looped, true) {
-            batch.branches.shrink_to_fit();
-        }
+        self.has_looped = true;
         let lowest = round.iter().map(|&id| self.recorder.around.table[id].to).min();
         self.lose(Cause::EndlessLoop, lowest.unwrap_or(address));
     }
@@ -318,6 +315,6 @@ impl Follower<'_> {
         self.show_estimate(0);
         self.recorder.report(cause, address);
         // The calls and returns that are missed would leave the wrong ones on top.
-        self.returns.clear();
+        self.track.returns.clear();
     }
 }

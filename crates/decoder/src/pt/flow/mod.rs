@@ -1,6 +1,6 @@
 //! Follows execution through the block graph, one branch at a time.
 //!
-//! This is the whole logic. The [`Sprint`] only repeats, faster, steps that were taken here before.
+//! This is the whole logic. [`Track::sprint`] only repeats, faster, steps that were taken here before.
 
 mod edges;
 mod threads;
@@ -13,7 +13,7 @@ use capture::PtConfig;
 use super::dating::Dating;
 use super::is_kernel;
 use super::parser::Parser;
-use super::sprint::{Returns, Sprint};
+use super::sprint::Track;
 use crate::graph::{Cursor, Graph, Key, Link, Outcomes};
 use crate::isa::Location;
 use crate::recorder::Recorder;
@@ -43,7 +43,7 @@ pub(super) struct Follower<'a> {
     pub in_transaction: bool,
     graph: &'a mut Graph,
     position: Position,
-    returns: Returns,
+    track: Track,
     compresses_returns: bool,
     /// Whether an endless loop has been met, after which the fast loop is not trusted with this chunk.
     has_looped: bool,
@@ -64,7 +64,7 @@ impl<'a> Follower<'a> {
             in_transaction: false,
             graph,
             position: Position::Unsynced,
-            returns: Returns::default(),
+            track: Track::default(),
             compresses_returns: config.return_compression,
             has_looped: false,
             unreadable: None,
@@ -90,9 +90,9 @@ impl<'a> Follower<'a> {
             && !self.in_transaction
             && !self.has_looped
         {
-            let (graph, returns) = (&*self.graph, &mut self.returns);
-            let branches = &mut self.recorder.batch.branches;
-            self.position = Position::At(Sprint { graph, returns, parser, outcomes, branches }.run(node));
+            let (next, passed) = self.track.sprint(self.graph, node, parser, outcomes);
+            self.recorder.batch.branches.extend_from_slice(passed);
+            self.position = Position::At(next);
         }
     }
 
@@ -126,7 +126,7 @@ impl<'a> Follower<'a> {
         match (node, address) {
             (Some(node), Some(address)) if node.is_exit() => {
                 if self.graph.is_return(node) {
-                    self.returns.pop();
+                    self.track.returns.pop();
                 }
                 self.jump(node, address, Key::target(node, address));
                 if !is_deferred {
@@ -194,7 +194,7 @@ impl<'a> Follower<'a> {
     }
 
     fn compressed_return(&mut self, node: Cursor) {
-        match self.returns.pop() {
+        match self.track.returns.pop() {
             Some(call) => self.jump(node, self.graph.site(call).run.end, Key::returning(node, call)),
             None => self.lose(Cause::MissingAddress, self.graph.site(node).run.from),
         }
@@ -218,7 +218,7 @@ impl<'a> Follower<'a> {
 
     #[inline]
     fn take(&mut self, node: Cursor, link: Link, is_call: bool) {
-        self.returns.push_if(is_call, node);
+        self.track.returns.push_if(is_call, node);
         self.position = Position::At(link.next);
         if self.in_transaction {
             self.record(self.recorder.around.table[link.branch]);

@@ -1,8 +1,7 @@
-//! Gives each branch a time, from the timestamps around it.
+//! Interpolates times between the timestamps of Arm trace.
 
 use std::ops::Range;
 
-use capture::{Capture, Clock, TimeConv};
 use decoder::{At, Batch, Event, Notice};
 
 use crate::catalog::Weights;
@@ -10,83 +9,9 @@ use crate::catalog::Weights;
 /// Nanoseconds an instruction where only one side has a timestamp. No core is faster, so such an
 /// estimate never overtakes a real time.
 const FASTEST: f64 = 0.1;
-/// Time that goes back by more than this many nanoseconds shows that what came before was damaged.
-const WILD: u64 = 100_000;
-
-/// What to make of the timestamps in a trace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Timestamps {
-    /// What the capture says.
-    #[default]
-    AsRecorded,
-    /// Nothing: decode as if there were none.
-    Ignored,
-    /// They are the kernel's time, even if the capture cannot vouch for that.
-    Trusted,
-}
-
-/// What times a session's branches have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timing {
-    /// None.
-    None,
-    /// Timestamps put the CPUs in order, but are not on the kernel's clock. Every branch shows
-    /// `collected`, the time that the last buffer was saved.
-    Ordering {
-        /// How timestamps are compared.
-        conversion: TimeConv,
-        /// The time to show.
-        collected: u64,
-    },
-    /// Times on the kernel's clock.
-    Real(TimeConv),
-}
-
-impl Timing {
-    pub(crate) fn new(capture: &Capture, timestamps: Timestamps) -> Self {
-        match (capture.clock, timestamps) {
-            (Clock::None, _) | (_, Timestamps::Ignored) => Self::None,
-            (Clock::Kernel(conversion), _) | (Clock::Ordering(conversion), Timestamps::Trusted) => {
-                Self::Real(conversion)
-            }
-            // With no sideband to disagree with, the trace's own clock is as real as any.
-            (Clock::Ordering(conversion), _) if capture.events.is_empty() => Self::Real(conversion),
-            (Clock::Ordering(conversion), _) => {
-                let moments =
-                    capture.queues.iter().flat_map(|queue| &queue.buffers).map(|buffer| buffer.moment.0);
-                Self::Ordering {
-                    conversion,
-                    collected: moments.max().filter(|_| capture.timed_sideband).unwrap_or(0),
-                }
-            }
-        }
-    }
-
-    pub(crate) fn conversion(self) -> Option<TimeConv> {
-        match self {
-            Self::None => None,
-            Self::Ordering { conversion, .. } | Self::Real(conversion) => Some(conversion),
-        }
-    }
-
-    /// The time to show for something that the trace dates `time`.
-    #[inline]
-    pub(crate) fn shown(self, time: u64) -> Option<u64> {
-        match self {
-            Self::None => None,
-            Self::Ordering { collected, .. } => Some(collected),
-            Self::Real(_) => Some(time),
-        }
-    }
-}
-
-/// The time that `time` must not precede, given that `latest` has been seen.
-pub(crate) fn floor(latest: u64, time: u64) -> u64 {
-    if latest.saturating_sub(time) > WILD { 0 } else { latest }
-}
 
 /// Drops the fewest timestamps that leave the rest in order, so that a damaged one spoils no others.
-pub(crate) fn drop_wild(stamps: &mut Vec<At<u64>>) {
+pub(super) fn drop_wild(stamps: &mut Vec<At<u64>>) {
     if stamps.is_sorted_by_key(|stamp| stamp.value) {
         return;
     }
@@ -106,21 +31,9 @@ pub(crate) fn drop_wild(stamps: &mut Vec<At<u64>>) {
     stamps.reverse();
 }
 
-/// Times for a protocol whose timestamps date what follows them. Only damage makes them go back.
-pub(crate) fn stepped(batch: &Batch, start: u64) -> Vec<u64> {
-    let mut times = Vec::with_capacity(batch.branches.len());
-    let mut now = batch.stamps.first().map_or(start, |stamp| stamp.value);
-    for stamp in &batch.stamps {
-        times.resize(stamp.position.min(batch.branches.len()), now);
-        now = floor(now, stamp.value).max(stamp.value);
-    }
-    times.resize(batch.branches.len(), now);
-    times
-}
-
 /// Times for a protocol whose timestamps date the instruction before them. Those in between are
 /// spread by cycle counts where there are any, and otherwise by instructions. They must be in order.
-pub(crate) fn interpolated(batch: &Batch, weights: &Weights, start: u64) -> Vec<u64> {
+pub(super) fn interpolated(batch: &Batch, weights: &Weights, start: u64) -> Vec<u64> {
     let count = batch.branches.len();
     if batch.stamps.is_empty() {
         return vec![start; count];
