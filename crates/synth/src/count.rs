@@ -5,29 +5,27 @@ use decoder::{Branch, BranchId, Cause, Event};
 use crate::catalog::Weights;
 use crate::merge::{Merged, Merger};
 use crate::piece::Piece;
-use crate::pipeline::{Decoded, Delivery, Pass};
-use crate::{Counts, Error, Filter, Place, Result, Session, Summary};
+use crate::pipeline::Decoded;
+use crate::{Counts, Filter, Place, Result, Session, Summary};
 
 impl Session {
     /// Decodes everything, and counts what each source executed, as far as the filter selects it.
     pub fn count(&self) -> Result<(Vec<Counts>, Summary)> {
         let sources = self.capture().sources.len();
         let start = || (Weights::default(), vec![Counts::default(); sources]);
-        let (states, summary) = self.run(Pass::Unordered, start, |(weights, counts), delivery| {
-            let Some(decoded) = delivery.decoded else { return Ok::<_, Error>(()) };
+        let (states, summary) = self.in_any_order(start, |(weights, counts), decoded| {
             let counts = &mut counts[decoded.source.0 as usize];
             weights.update(self.branches());
             if self.options().filter == Filter::default() {
                 *counts += everything(&decoded, weights);
-                *delivery.spare = decoded.batch;
-            } else {
-                self.selected(decoded, weights, |ids, weights| {
-                    let chosen = |&&id: &&BranchId| self.selects_run(&self.branches()[id]);
-                    *counts += ids.iter().filter(chosen).map(|&id| weights.of(id)).sum();
-                });
+                return Some(decoded.batch);
             }
-            Ok(())
-        })?;
+            self.selected(decoded, weights, |ids, weights| {
+                let chosen = |&&id: &&BranchId| self.selects_run(&self.branches()[id]);
+                *counts += ids.iter().filter(chosen).map(|&id| weights.of(id)).sum();
+            });
+            None
+        });
         let of_source = |source: usize| states.iter().map(|(_, counts)| counts[source]).sum();
         Ok(((0..sources).map(of_source).collect(), summary))
     }
@@ -35,24 +33,17 @@ impl Session {
     /// Decodes everything, and counts how often each distinct branch that the filter selects was
     /// passed. They come in order of mapping and address.
     pub fn profile(&self) -> Result<(Vec<(Branch, u64)>, Summary)> {
-        let (states, summary) = self.run(
-            Pass::Unordered,
-            Default::default,
-            |(weights, passes): &mut (_, Vec<u64>), delivery| {
-                let Delivery { decoded: Some(decoded), spare, .. } = delivery else {
-                    return Ok::<_, Error>(());
-                };
+        let (states, summary) =
+            self.in_any_order(<(Weights, Vec<u64>)>::default, |(weights, passes), decoded| {
                 passes.resize(self.branches().len(), 0);
                 let mut count = |ids: &[BranchId]| ids.iter().for_each(|id| passes[id.index()] += 1);
                 if self.options().filter == Filter::default() {
                     count(&decoded.batch.branches);
-                    *spare = decoded.batch;
-                } else {
-                    self.selected(decoded, weights, |ids, _| count(ids));
+                    return Some(decoded.batch);
                 }
-                Ok(())
-            },
-        )?;
+                self.selected(decoded, weights, |ids, _| count(ids));
+                None
+            });
         let passes = |index: usize| states.iter().filter_map(|(_, passes)| passes.get(index)).sum();
         let counted = self.branches().since(0).enumerate().map(|(index, &branch)| (branch, passes(index)));
         let mut profile: Vec<_> =

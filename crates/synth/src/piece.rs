@@ -55,17 +55,15 @@ pub(crate) struct Turn {
 }
 
 fn turns(branches: &[BranchId]) -> Vec<Turn> {
-    const BLOCK: usize = 256;
-    let (mut turns, mut kept) = (Vec::with_capacity(branches.len()), [Turn::default(); BLOCK]);
-    for (start, block) in (0..).step_by(BLOCK).zip(branches.chunks(BLOCK)) {
-        let mut count = 0;
-        // Every branch is written and only some are kept, as the choice is too irregular to branch on.
-        for (position, &id) in (start..).zip(block) {
-            kept[count % BLOCK] = Turn { position, id };
-            count += usize::from(id.class() != Class::Plain);
-        }
-        turns.extend_from_slice(&kept[..count]);
+    let is_turn = |id: BranchId| usize::from(id.class() != Class::Plain);
+    let mut turns = vec![Turn::default(); branches.iter().copied().map(is_turn).sum::<usize>() + 1];
+    let mut count = 0;
+    // Every branch is written and only some are kept, as the choice is too irregular to branch on.
+    for (position, &id) in (0..).zip(branches) {
+        turns[count] = Turn { position, id };
+        count += is_turn(id);
     }
+    turns.truncate(count);
     turns
 }
 

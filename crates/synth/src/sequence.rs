@@ -4,23 +4,18 @@ use std::iter::Peekable;
 use std::num::NonZeroU64;
 
 use capture::{Change, Moment};
-use parking_lot::Mutex;
 
-use crate::catalog::Weights;
 use crate::merge::{Happening, Merged, Merger};
-use crate::piece::Piece;
-use crate::pipeline::{Gate, Pass, Ticket};
+use crate::pipeline::{Arrival, Pass, Sequencer, Ticket};
 use crate::sampler::Sampler;
 use crate::stack::{Roles, Stacks, ThreadStack};
 use crate::{
     Error, InstructionSample, OrdinarySample, Period, Result, Sampling, Session, Span, Summary, Timing,
 };
 
-/// A round is handed on once it has this many items, even if its job has more.
-const ROUND_LIMIT: usize = 1 << 16;
-
-/// A job passes on as many branches as it decoded, and at most one in this many of those that waited before.
-const BACKLOG_SHARE: usize = 16;
+/// A round is handed on once it has this many branches or this many items.
+const MOST_BRANCHES: usize = 1 << 14;
+const MOST_ITEMS: usize = 1 << 12;
 
 /// What a caller wants in its rounds. Gaps and other happenings are always there.
 #[derive(Clone, Copy, Debug)]
@@ -78,10 +73,11 @@ pub struct Round<'a> {
 
 type Recorded<'a> = Peekable<Box<dyn Iterator<Item = (Moment, Item<'a>)> + Send + 'a>>;
 
-struct Sequencer<'a> {
+struct Rounds<'a> {
     session: &'a Session,
     request: Request,
     merger: Merger<'a>,
+    horizon: u64,
     stacks: Stacks<'a, ()>,
     roles: Roles,
     sampler: Option<Sampler<'a>>,
@@ -92,7 +88,7 @@ impl Session {
     /// Decodes everything, and gives it to `consume` a round at a time, on several threads at once.
     ///
     /// Each thread has a state from `start`. Whatever `consume` must do in order, such as writing,
-    /// it does after waiting for its ticket's turn at a [`Gate`].
+    /// it does after waiting for its ticket's turn at a [`Gate`](crate::Gate).
     pub fn rounds<'a, S: Send, E: From<Error> + Send>(
         &'a self,
         request: Request,
@@ -104,30 +100,26 @@ impl Session {
         {
             return Err(Error::Timeless("a sampling period in units of time").into());
         }
-        let sequencer = Mutex::new(Sequencer::new(self, request));
-        let start = || (start(), Weights::default(), Round::default());
-        let (_, summary) = self.run(Pass::Ordered, start, |(state, weights, round), mut delivery| {
-            let piece = delivery.decoded.map(|decoded| Piece::new(decoded, self, weights));
-            delivery.ticket.wait(Gate::Sequence);
-            let mut sequencer = sequencer.lock();
-            // One job can free those of many CPUs at once. Leaving some to later jobs keeps all threads busy.
-            let backlog = sequencer.merger.held();
-            let kept = piece.as_ref().map_or(0, |_| backlog - backlog / BACKLOG_SHARE);
-            piece.into_iter().for_each(|piece| sequencer.merger.push(piece));
-            delivery.ticket.is_held = true;
-            while !sequencer.fill(round, delivery.horizon, kept) {
-                consume(state, round, &delivery.ticket)?;
-            }
-            drop(sequencer);
-            delivery.ticket.is_held = false;
-            delivery.ticket.pass(Gate::Sequence);
-            consume(state, round, &delivery.ticket)
-        })?;
-        Ok(summary)
+        self.in_order(Pass::Only, Rounds::new(self, request), start, |state, round, ticket| {
+            if round.items.is_empty() { Ok(()) } else { consume(state, round, ticket) }
+        })
     }
 }
 
-impl<'a> Sequencer<'a> {
+impl<'a> Sequencer for Rounds<'a> {
+    type Round = Round<'a>;
+    type Error = Error;
+
+    fn advance(&mut self, arrival: Option<Arrival>, round: &mut Round<'a>) -> Result<bool> {
+        if let Some(Arrival { piece, horizon }) = arrival {
+            piece.into_iter().for_each(|piece| self.merger.push(piece));
+            self.horizon = horizon;
+        }
+        Ok(self.fill(round))
+    }
+}
+
+impl<'a> Rounds<'a> {
     fn new(session: &'a Session, request: Request) -> Self {
         let capture = session.capture();
         let samples = request.samples.then(|| session.ordinary_samples()).into_iter().flatten();
@@ -146,6 +138,7 @@ impl<'a> Sequencer<'a> {
             session,
             request,
             merger: Merger::new(session, request.resolution),
+            horizon: 0,
             stacks: Stacks::new(session),
             roles: Roles::default(),
             sampler: request.instructions.map(|sampling| Sampler::new(session, sampling)),
@@ -153,15 +146,12 @@ impl<'a> Sequencer<'a> {
         }
     }
 
-    /// Fills `round` with what happened next, and returns whether that reaches `horizon` or leaves fewer
-    /// than `kept` branches waiting.
-    fn fill(&mut self, round: &mut Round<'a>, horizon: u64, kept: usize) -> bool {
+    /// Fills `round` with what happened next, and returns whether there is more before the horizon.
+    fn fill(&mut self, round: &mut Round<'a>) -> bool {
         round.items.clear();
         round.depths.clear();
-        while round.items.len() < ROUND_LIMIT {
-            if self.merger.held() < kept {
-                return true;
-            }
+        let (horizon, held) = (self.horizon, self.merger.held());
+        while round.items.len() < MOST_ITEMS && held - self.merger.held() < MOST_BRANCHES {
             // With no common clock, the kernel's records come first.
             let is_real = matches!(self.session.timing(), Timing::Real(_));
             let recorded = self
@@ -177,10 +167,10 @@ impl<'a> Sequencer<'a> {
                     round.items.extend(happening.is_selected.then_some(Item::Happening(happening)));
                 }
                 None if recorded.is_some() => round.items.extend(self.recorded.next().map(|(_, item)| item)),
-                None => return true,
+                None => return false,
             }
         }
-        false
+        true
     }
 
     fn span(&mut self, span: Span, round: &mut Round<'a>) {

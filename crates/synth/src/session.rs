@@ -157,7 +157,7 @@ impl Session {
         &self.tail
     }
 
-    /// Small chunks keep a thread's output in its cache; large ones make taking turns cheap.
+    /// Small chunks stay in the cache once decoded; large ones make handing them on cheap.
     pub(crate) fn chunk_size(&self) -> usize {
         self.options.chunk_size.unwrap_or_else(|| (self.trace_size / 256).clamp(12 << 10, 28 << 10) as usize)
     }
@@ -176,7 +176,7 @@ impl Session {
     pub(crate) fn report_progress(&self, pass: Pass, bytes: u64) {
         if let Some(progress) = &self.options.progress {
             let done = match pass {
-                Pass::Unordered | Pass::Ordered => bytes,
+                Pass::Only => bytes,
                 Pass::FirstOfTwo => bytes / 4,
                 Pass::SecondOfTwo => self.trace_size / 4 + bytes / 4 * 3,
             };

@@ -15,15 +15,12 @@ use capture::{Cpu, SourceId};
 use decoder::BranchId;
 use image::Thread;
 use pairing::Pairing;
-use parking_lot::Mutex;
 pub use tree::{CallGraph, CallPath, CallTree, PathId};
 
-use crate::catalog::Weights;
 use crate::merge::{Merged, Merger};
-use crate::piece::Piece;
-use crate::pipeline::Pass;
+use crate::pipeline::{Arrival, Pass, Sequencer};
 use crate::stack::{Roles, Stacks, Watcher};
-use crate::{Counts, Entry, Error, Exit, Gate, Happening, Place, Result, Session, Span, Summary};
+use crate::{Counts, Entry, Error, Exit, Happening, Place, Result, Session, Span, Summary};
 
 /// A point in a thread's execution.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -183,28 +180,42 @@ impl Session {
         resolution: NonZeroU64,
         pass: Pass,
     ) -> Result<Summary, R::Error> {
-        let shared = Mutex::new((Merger::new(self, resolution), Stacks::new(self), Roles::default(), replay));
-        let (_, summary) = self.run(pass, Weights::default, |weights, delivery| {
-            let is_last = delivery.decoded.is_none();
-            let piece = delivery.decoded.map(|decoded| Piece::new(decoded, self, weights));
-            delivery.ticket.wait(Gate::Sequence);
-            let (merger, stacks, roles, replay) = &mut *shared.lock();
-            piece.into_iter().for_each(|piece| merger.push(piece));
-            while let Some(merged) = merger.next(delivery.horizon) {
-                match merged {
-                    Merged::Span(span) => replay.span(&span, stacks, roles, self),
-                    Merged::Happening(happening) => {
-                        replay.happening(&happening);
-                        stacks.take_in(&happening, *replay);
-                    }
+        let (merger, stacks) = (Merger::new(self, resolution), Stacks::new(self));
+        let replayer = Replayer { session: self, merger, stacks, roles: Roles::default(), replay };
+        self.in_order(pass, replayer, || (), |(), (), _| Ok(()))
+    }
+}
+
+struct Replayer<'a, R: Replay> {
+    session: &'a Session,
+    merger: Merger<'a>,
+    stacks: Stacks<'a, R::Data>,
+    roles: Roles,
+    replay: &'a mut R,
+}
+
+impl<R: Replay> Sequencer for Replayer<'_, R> {
+    type Round = ();
+    type Error = R::Error;
+
+    fn advance(&mut self, arrival: Option<Arrival>, (): &mut ()) -> Result<bool, R::Error> {
+        let Self { session, merger, stacks, roles, replay } = self;
+        let Some(Arrival { piece, horizon }) = arrival else { return Ok(false) };
+        let is_last = piece.is_none();
+        piece.into_iter().for_each(|piece| merger.push(piece));
+        while let Some(merged) = merger.next(horizon) {
+            match merged {
+                Merged::Span(span) => replay.span(&span, stacks, roles, session),
+                Merged::Happening(happening) => {
+                    replay.happening(&happening);
+                    stacks.take_in(&happening, *replay);
                 }
             }
-            if is_last {
-                stacks.finish(*replay);
-            }
-            replay.flush()
-        })?;
-        Ok(summary)
+        }
+        if is_last {
+            stacks.finish(*replay);
+        }
+        replay.flush().map(|()| false)
     }
 }
 
