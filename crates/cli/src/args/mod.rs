@@ -3,8 +3,10 @@
 mod filter;
 mod input;
 mod itrace;
+mod measure;
 mod raw;
 
 pub use filter::{FilterArgs, cpu_range};
 pub use input::Input;
 pub use itrace::Itrace;
+pub use measure::Measure;

@@ -23,7 +23,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use selection::{Limits, Selection};
 use synth::{Filter, Session, Summary};
 
-use crate::args::{FilterArgs, Input, Itrace};
+use crate::args::{FilterArgs, Input, Itrace, Measure};
 use crate::diagnosis;
 use crate::output::OutputFile;
 
@@ -46,7 +46,7 @@ pub struct Args {
 
     /// What folded stacks and flame graphs count [default: instructions]
     #[arg(long, value_enum)]
-    weight: Option<flame::Weight>,
+    weight: Option<Measure>,
 
     /// The period and depth of branch stacks [default: i1000il64]. In any format, Z ignores
     /// timestamps and T trusts them
@@ -140,7 +140,7 @@ impl Args {
                 "no binary that ran has line information. Build with -g, or give --search the debug files"
             }
             Format::Perf => "the trace is shorter than one period. Try --itrace=i100il64",
-            _ if self.weight == Some(flame::Weight::Cycles) => {
+            _ if self.weight == Some(Measure::Cycles) => {
                 "the trace has no cycle counts. Record with `-e cs_etm/cycacc/` or `-e intel_pt/cyc/`"
             }
             _ if self.limits != Limits::default() => "no call is within --min-duration and --max-depth",

@@ -6,7 +6,7 @@ use synth::{Call, CallSink, CallTree, Entry, Happening, Instant, PathId, Return,
 
 use super::selection::{Selection, Standing};
 use super::sheet::{Sheet, timestamp};
-use crate::script::text::Append;
+use crate::output::Append;
 
 pub struct FunctionTracer<'a> {
     session: &'a Session,

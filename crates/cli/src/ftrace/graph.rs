@@ -11,7 +11,7 @@ use synth::{Call, CallSink, Entry, Exit, Happening, Instant, Return, Session};
 use super::options::GraphOptions;
 use super::selection::{Selection, Standing};
 use super::sheet::{Sheet, timestamp};
-use crate::script::text::{Append, overwrite_digits};
+use crate::output::{Append, overwrite_digits};
 
 const RULE: &str = " ------------------------------------------\n";
 const NO_DURATION: &str = "              |  ";

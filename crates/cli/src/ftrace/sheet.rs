@@ -7,7 +7,7 @@ use decoder::Event;
 use synth::{Happening, Instant};
 
 use crate::output;
-use crate::script::text::{Append, overwrite_digits};
+use crate::output::{Append, overwrite_digits};
 
 /// Small enough to stay in the cache.
 const BATCH: usize = 64 << 10;

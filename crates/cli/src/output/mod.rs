@@ -1,6 +1,7 @@
 //! Standard output, standard error, and files that appear whole or not at all.
 
 mod file;
+mod text;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -8,13 +9,24 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 pub use file::{OutputFile, remove_on_signal};
+pub use text::{Append, overwrite_digits};
 
 /// Deeper frames are indented no further, or runaway recursion would print the square of its depth.
 pub const DEEPEST_INDENT: u32 = 4096;
 
+/// A pipe of this size takes a whole write, so that writer and reader seldom wait for each other.
+#[cfg(target_os = "linux")]
+const PIPE_SIZE: usize = 512 << 10;
+
 /// Standard output, without the line buffering that would search every byte for a newline.
 pub fn stdout() -> io::Result<File> {
-    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+    let out = io::stdout().as_fd().try_clone_to_owned()?;
+    #[cfg(target_os = "linux")]
+    if rustix::pipe::fcntl_getpipe_size(&out).is_ok_and(|size| size < PIPE_SIZE) {
+        // It is only slower if this is refused.
+        let _ = rustix::pipe::fcntl_setpipe_size(&out, PIPE_SIZE);
+    }
+    Ok(out.into())
 }
 
 /// Whether `error` only says that the reader has had enough, as `head` does.

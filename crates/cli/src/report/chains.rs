@@ -3,11 +3,13 @@
 //! perf adds every sample's chain to a tree for each of its frames, which is quadratic in depth.
 //! Here the tree is grown from the profile's paths, and only as far as it will be drawn.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 
 use synth::{FunctionId, PathId};
 
 use super::graph::{Graph, Style};
+use super::members::Members;
 use super::profile::{Profile, Weight};
 use super::rows::{Row, Rows};
 use super::sort::dso_name;
@@ -47,6 +49,8 @@ pub struct Grower<'a> {
     pub profile: &'a Profile<'a>,
     pub rows: &'a Rows<'a>,
     pub row: &'a Row<'a>,
+    /// Those of `row`, once they are needed.
+    pub members: OnceCell<Members>,
     pub graph: Graph,
     /// The weight that is 100%.
     pub whole: u64,
@@ -65,10 +69,10 @@ impl Grower<'_> {
         let mut cursors = Vec::new();
         if self.graph.is_caller_first == Some(true) {
             self.advance(Cursor { path: self.row.root, weight, way: Way::DownToRow }, &mut cursors);
-            let outermost = self.row.members.iter().filter(|member| member.is_outermost && has_children);
+            let outermost = self.members().0.iter().filter(|member| member.is_outermost && has_children);
             cursors.extend(outermost.filter_map(|member| self.down(member.path, Way::DownFromRow)));
         } else {
-            cursors.extend(self.row.members.iter().map(|member| {
+            cursors.extend(self.members().0.iter().map(|member| {
                 let weight =
                     if has_children { member.innermost } else { self.profile.own[member.path.index()] };
                 Cursor { path: member.path, weight, way: Way::Up }
@@ -77,6 +81,10 @@ impl Grower<'_> {
         }
         root.children = self.fork(cursors, 0);
         root
+    }
+
+    fn members(&self) -> &Members {
+        self.members.get_or_init(|| Members::of(self.row, self.rows, self.profile))
     }
 
     /// The least weight that is drawn, among branches that together weigh `above`.
@@ -92,9 +100,8 @@ impl Grower<'_> {
     }
 
     fn down(&self, path: PathId, way: Way) -> Option<Cursor> {
-        let own = self.rows.own_under(self.row, path);
-        let weight =
-            if matches!(way, Way::DownToRow) { own } else { self.rows.subtrees[path.index()].total - own };
+        let own = self.members().own_under(path, self.rows);
+        let weight = if matches!(way, Way::DownToRow) { own } else { self.rows.totals[path.index()] - own };
         (weight.period > 0).then_some(Cursor { path, weight, way })
     }
 
@@ -106,7 +113,7 @@ impl Grower<'_> {
                     tree[cursor.path].step.map(|(caller, _)| caller).filter(|&it| it != self.row.root);
                 next.extend(caller.map(|path| Cursor { path, ..cursor }));
             }
-            way => next.extend(tree[cursor.path].children.iter().filter_map(|&child| self.down(child, way))),
+            way => next.extend(tree.children(cursor.path).filter_map(|child| self.down(child, way))),
         }
     }
 

@@ -6,6 +6,7 @@
 mod chains;
 mod draw;
 mod graph;
+mod members;
 mod profile;
 mod rows;
 mod sort;
@@ -17,12 +18,12 @@ use anyhow::{Result, bail};
 use capture::perf::{Attr, SampleType};
 use clap::ValueEnum;
 use graph::Graph;
-use profile::{Measure, Profile};
+use profile::Profile;
 use sort::Key;
 use synth::{Filter, Session};
 use table::Table;
 
-use crate::args::{FilterArgs, Input, Itrace};
+use crate::args::{FilterArgs, Input, Itrace, Measure};
 use crate::{diagnosis, output};
 
 /// `PERF_SAMPLE_STACK_USER`.

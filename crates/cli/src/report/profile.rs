@@ -6,21 +6,12 @@ use std::ops::{Add, AddAssign, Sub};
 
 use anyhow::Result;
 use capture::perf::SampleType;
-use clap::ValueEnum;
 use image::Thread;
 use rustc_hash::FxHashMap;
 use synth::{CallGraph, CallTree, Filter, PathId, Session, Summary};
 
 use super::sort::{Group, Key};
-
-/// What to count in trace.
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Measure {
-    #[default]
-    Instructions,
-    Branches,
-    Cycles,
-}
+use crate::args::Measure;
 
 /// A number of events, and of the samples that stand for them. Sums wrap, as a damaged period can be anything.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -85,13 +76,9 @@ impl<'a> Profile<'a> {
         let selects = thread_filter(session, filter);
         let (graph, summary) =
             session.call_graph(|it| selects(it).then(|| Group::new(keys, it, None, || None)))?;
-        let own = graph.tree.all().iter().map(|path| match measure {
-            Measure::Instructions => path.own.instructions,
-            Measure::Branches => path.own.branches,
-            Measure::Cycles => path.own.cycles,
-        });
-        let own = own.map(|count| Weight { period: count, samples: count }).collect();
-        let event = measure.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        let own = graph.tree.all().iter().map(|path| measure.of(path.own));
+        let (event, own) =
+            (measure.unit().into(), own.map(|count| Weight { period: count, samples: count }).collect());
         Ok((Self { event, is_exact: true, has_chains: true, graph, own }, summary))
     }
 

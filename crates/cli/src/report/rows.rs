@@ -1,22 +1,13 @@
 //! Sorts the paths of a profile into the rows of the table, in one walk of the tree.
 
+use std::ops::Range;
+
 use image::System;
 use rustc_hash::FxHashMap;
 use synth::{Filter, FunctionId, PathId};
 
 use super::profile::{Profile, Weight};
 use super::sort::{Group, Key, dso_name};
-
-/// A path that ends in a row's code.
-pub struct Member {
-    pub path: PathId,
-    /// The own weight of the members before it.
-    own_before: Weight,
-    /// Whether none of its callers is in the row.
-    pub is_outermost: bool,
-    /// The weight of the samples for which it is the row's innermost frame.
-    pub innermost: Weight,
-}
 
 pub struct Row<'a> {
     pub group: &'a Group,
@@ -28,118 +19,68 @@ pub struct Row<'a> {
     pub total: Weight,
     /// The least depth of its members.
     pub depth: u32,
-    /// In the order of the walk.
-    pub members: Vec<Member>,
-    /// The member that the walk is under.
-    current: Option<usize>,
-}
-
-/// Where a path and those under it are in the walk, and what they weigh.
-#[derive(Clone, Copy, Default)]
-pub struct Subtree {
-    start: u32,
-    end: u32,
-    pub total: Weight,
+    /// The paths that end in its code, in the order of the walk.
+    pub members: Vec<PathId>,
+    /// Where in the walk the last of its outermost members ends.
+    covers_until: u32,
 }
 
 pub struct Rows<'a> {
     pub rows: Vec<Row<'a>>,
-    /// By path.
-    pub subtrees: Vec<Subtree>,
+    /// By path: its weight, with that of the paths under it.
+    pub totals: Vec<Weight>,
     /// The weight of the samples that have a frame in any row.
     pub covered: Weight,
-}
-
-enum Visit {
-    Enter(PathId, u32),
-    /// With its row, and the member of that row which it is under.
-    Leave(PathId, Option<(usize, Option<usize>)>),
+    /// By path: where it is in the walk, and how many paths it is with those under it.
+    starts: Vec<u32>,
+    sizes: Vec<u32>,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(profile: &'a Profile, keys: &[Key], filter: &Filter, system: &System) -> Self {
         let (tree, classes) = (&profile.graph.tree, classes(profile, keys, filter, system));
-        let mut subtrees = vec![Subtree::default(); tree.all().len()];
-        for (index, path) in tree.all().iter().enumerate().rev() {
-            subtrees[index].total += profile.own[index];
-            if let (Some((parent, _)), total) = (path.step, subtrees[index].total) {
-                subtrees[parent.index()].total += total;
-            }
-        }
-        let (mut rows, mut indexes, mut position) = (Vec::<Row>::new(), FxHashMap::default(), 0);
-        let (mut covered, mut open_members) = (Weight::default(), 0);
+        let (totals, sizes) = (tree.totals(profile.own.clone()), tree.totals(vec![1; tree.all().len()]));
+        let (mut rows, mut indexes, mut starts) = (Vec::new(), FxHashMap::default(), vec![0; sizes.len()]);
+        let (mut position, mut covered, mut covered_until) = (0, Weight::default(), 0);
         for (group, root) in
             profile.graph.roots.iter().filter_map(|(group, root)| Some((group.as_ref()?, *root)))
         {
-            let mut visits = vec![Visit::Enter(root, 0)];
-            while let Some(visit) = visits.pop() {
-                match visit {
-                    Visit::Enter(path, depth) => {
-                        (subtrees[path.index()].start, position) = (position, position + 1);
-                        let function = tree[path].step.map(|(_, function)| function);
-                        let row = function.and_then(|function| {
-                            let index =
-                                *indexes.entry((root, classes[function.index()]?)).or_insert(rows.len());
-                            if index == rows.len() {
-                                rows.push(Row::new(group, function, root));
-                            }
-                            let (own, total) = (profile.own[path.index()], subtrees[path.index()].total);
-                            if open_members == 0 {
-                                covered += total;
-                            }
-                            open_members += 1;
-                            Some((index, rows[index].enter(path, depth, own, total)))
-                        });
-                        visits.push(Visit::Leave(path, row));
-                        visits
-                            .extend(tree[path].children.iter().map(|&child| Visit::Enter(child, depth + 1)));
-                    }
-                    Visit::Leave(path, row) => {
-                        subtrees[path.index()].end = position;
-                        if let Some((index, outer)) = row {
-                            rows[index].current = outer;
-                            open_members -= 1;
-                        }
+            let mut waiting = vec![(root, 0)];
+            while let Some((path, depth)) = waiting.pop() {
+                waiting.extend(tree.children(path).map(|child| (child, depth + 1)));
+                let (start, end) = (position, position + sizes[path.index()]);
+                (starts[path.index()], position) = (start, start + 1);
+                let Some((_, function)) = tree[path].step else { continue };
+                let Some(class) = classes[function.index()] else { continue };
+                let index = *indexes.entry((root, class)).or_insert(rows.len());
+                if index == rows.len() {
+                    rows.push(Row::new(group, function, root));
+                }
+                let row = &mut rows[index];
+                row.members.push(path);
+                (row.own, row.depth) = (row.own + profile.own[path.index()], row.depth.min(depth));
+                for (sum, until) in
+                    [(&mut row.total, &mut row.covers_until), (&mut covered, &mut covered_until)]
+                {
+                    if start >= *until {
+                        (*sum, *until) = (*sum + totals[path.index()], end);
                     }
                 }
             }
         }
-        Self { rows, subtrees, covered }
+        Self { rows, totals, covered, starts, sizes }
     }
 
-    /// What `row` ran itself on `path` and under it.
-    pub fn own_under(&self, row: &Row, path: PathId) -> Weight {
-        let before = |position| {
-            let index =
-                row.members.partition_point(|member| self.subtrees[member.path.index()].start < position);
-            row.members.get(index).map_or(row.own, |member| member.own_before)
-        };
-        let Subtree { start, end, .. } = self.subtrees[path.index()];
-        before(end) - before(start)
+    /// Where `path` and those under it are in the walk.
+    pub fn extent(&self, path: PathId) -> Range<u32> {
+        self.starts[path.index()]..self.starts[path.index()] + self.sizes[path.index()]
     }
 }
 
 impl<'a> Row<'a> {
     fn new(group: &'a Group, function: FunctionId, root: PathId) -> Self {
-        let (own, total) = Default::default();
-        Self { group, function, root, own, total, depth: u32::MAX, members: Vec::new(), current: None }
-    }
-
-    /// Adds a member, and returns the one that it is under.
-    fn enter(&mut self, path: PathId, depth: u32, own: Weight, total: Weight) -> Option<usize> {
-        let outer = self.current.replace(self.members.len());
-        match outer {
-            Some(outer) => self.members[outer].innermost = self.members[outer].innermost - total,
-            None => self.total += total,
-        }
-        self.members.push(Member {
-            path,
-            own_before: self.own,
-            is_outermost: outer.is_none(),
-            innermost: total,
-        });
-        (self.own, self.depth) = (self.own + own, self.depth.min(depth));
-        outer
+        let (own, total, members) = Default::default();
+        Self { group, function, root, own, total, depth: u32::MAX, members, covers_until: 0 }
     }
 }
 

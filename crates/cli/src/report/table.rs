@@ -82,6 +82,7 @@ impl Table<'_> {
                     profile,
                     rows: &rows,
                     row,
+                    members: Default::default(),
                     graph,
                     whole: whole.period,
                     max_stack: self.max_stack,

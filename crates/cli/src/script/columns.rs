@@ -10,7 +10,7 @@ use synth::{Happening, Place, Session};
 
 use super::fields::Fields;
 use super::format::{Format, Style};
-use super::text::{Append, overwrite_digits};
+use crate::output::{Append, overwrite_digits};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const FLAGS_WIDTH: usize = 21;

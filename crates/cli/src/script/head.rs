@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::columns::{Columns, Who};
 use super::format::Style;
-use super::text::{Pen, SLACK, overwrite_digits};
+use super::page::{Pen, SLACK};
+use crate::output::overwrite_digits;
 
 /// The most that a head grows by when its time does.
 const GROWTH: usize = 8;

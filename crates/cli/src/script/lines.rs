@@ -8,8 +8,8 @@ use synth::Timeline;
 use super::columns::Columns;
 use super::head::Head;
 use super::layout::Layout;
+use super::page::{Pen, SLACK, with_wide_moves};
 use super::pieces::{BranchTexts, Pieces};
-use super::text::{Pen, SLACK, with_wide_moves};
 use crate::output::DEEPEST_INDENT;
 
 /// How many branches are taken at a time.

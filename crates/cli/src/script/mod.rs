@@ -8,6 +8,7 @@ mod head;
 mod ipc;
 mod layout;
 mod lines;
+mod page;
 mod pieces;
 mod printer;
 mod pt;
@@ -15,7 +16,6 @@ mod recorded;
 mod sink;
 mod source;
 mod spans;
-pub mod text;
 
 use std::num::{NonZeroU64, NonZeroUsize};
 
@@ -201,9 +201,18 @@ pub fn run(args: Args) -> Result<()> {
         return Err(diagnosis::nothing_selected(&session, &summary));
     }
     if !has_output {
-        output::warn("the trace was decoded, but has nothing that --itrace asks for; try --itrace=b");
+        output::warn(format_args!("the trace was decoded, but {}", why_empty(&format)));
     }
     Ok(())
+}
+
+fn why_empty(format: &Format) -> &'static str {
+    match format.itrace {
+        Itrace { branches: true, .. } => "has no branch of the kinds that --itrace asks for; try --itrace=b",
+        _ if format.sampling.is_some() => "is shorter than one sampling period; try --itrace=i1i",
+        Itrace { errors: true, ptwrites: false, power: false, .. } => "has no errors to show",
+        _ => "has nothing that --itrace asks for; try --itrace=b",
+    }
 }
 
 fn print(session: &Session, format: &Format, sink: &Sink) -> Result<Summary> {

@@ -4,7 +4,7 @@ use decoder::BranchId;
 use synth::Place;
 
 use super::columns::Columns;
-use super::text::Store;
+use super::page::Store;
 
 /// The lengths of the pieces of a branch's line, which lie one after another in the store.
 #[derive(Clone, Copy)]

@@ -10,9 +10,9 @@ use super::columns::{Columns, Who};
 use super::fields::Fields;
 use super::ipc::Tally;
 use super::layout::{Clock, Layout, Width};
+use super::page::Page;
 use super::sink::{Sink, WRITE_SIZE};
 use super::spans::{SpanPrinter, Target};
-use super::text::Page;
 
 /// One thread's printer.
 pub struct Printer<'a> {

@@ -9,7 +9,7 @@ use synth::{Happening, Place};
 use super::columns::{Columns, Who};
 use super::fields::Fields;
 use super::layout::Clock;
-use super::text::Append;
+use crate::output::Append;
 
 /// The width that the details are padded to.
 const DETAILS_WIDTH: usize = 34;

@@ -10,7 +10,7 @@ use super::chains::Chains;
 use super::columns::{Columns, Who};
 use super::fields::Fields;
 use super::layout::Clock;
-use super::text::Append;
+use crate::output::Append;
 
 impl Columns<'_> {
     pub fn sample(&self, out: &mut Vec<u8>, sample: &OrdinarySample, chains: &mut Chains, clock: &mut Clock) {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use synth::{Gate, Ticket};
 
-use super::text::Page;
+use super::page::Page;
 
 /// Text is written in pieces of this size when it can be, so that it never leaves the cache.
 pub const WRITE_SIZE: usize = 192 << 10;

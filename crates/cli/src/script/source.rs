@@ -12,7 +12,7 @@ use synth::Place;
 
 use super::columns::Columns;
 use super::fields::Fields;
-use super::text::Append;
+use crate::output::Append;
 
 /// The longest instruction of any set.
 const LONGEST: usize = 15;

@@ -12,9 +12,9 @@ use super::columns::{Columns, Who};
 use super::head::Head;
 use super::layout::{Layout, Width};
 use super::lines::{BATCH, Lines, Scribe, indent};
+use super::page::{Page, SLACK};
 use super::pieces::BranchTexts;
 use super::sink::{Sink, WRITE_SIZE};
-use super::text::{Page, SLACK};
 
 /// Where text goes, with what its look depends on.
 pub struct Target<'a> {

@@ -1,7 +1,8 @@
 //! The distinct paths through the calls, with what ran on each.
 
 use std::hash::Hash;
-use std::ops::Index;
+use std::num::NonZeroU32;
+use std::ops::{AddAssign, Index};
 
 use image::{CommId, Thread};
 use rustc_hash::FxHashMap;
@@ -11,29 +12,29 @@ use crate::{Counts, Error, FunctionId, Functions, Result, Session, Summary};
 
 /// The number of a [`CallPath`]. Numbers are dense, and a path's is greater than its parent's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PathId(u32);
+pub struct PathId(NonZeroU32);
 
 impl PathId {
     /// The position in the [`CallTree`].
     #[inline]
     pub fn index(self) -> usize {
-        self.0 as usize
+        self.0.get() as usize - 1
     }
 }
 
 /// A function with all its callers, or a root that stands for no function.
+///
+/// A long trace of a recursive program has millions, so it holds nothing that can be worked out.
 #[derive(Clone, Debug, Default)]
 pub struct CallPath {
     /// The path of its caller, and the function itself. A root has neither.
     pub step: Option<(PathId, FunctionId)>,
-    /// The paths that it calls, in the order that they were first called.
-    pub children: Vec<PathId>,
     /// How many frames it had.
     pub calls: u64,
     /// What those frames executed themselves.
     pub own: Counts,
-    /// The same, with all the paths under it.
-    pub total: Counts,
+    last_child: Option<PathId>,
+    sibling_before: Option<PathId>,
 }
 
 /// Paths through the calls, under any number of roots.
@@ -43,22 +44,42 @@ pub struct CallTree {
     ids: FxHashMap<(PathId, FunctionId), PathId>,
 }
 
+fn add(paths: &mut Vec<CallPath>, path: CallPath) -> PathId {
+    let id = PathId(NonZeroU32::MIN.saturating_add(paths.len() as u32));
+    paths.push(path);
+    id
+}
+
 impl CallTree {
     /// Adds a root.
     pub fn add_root(&mut self) -> PathId {
-        self.paths.push(CallPath::default());
-        PathId(self.paths.len() as u32 - 1)
+        add(&mut self.paths, CallPath::default())
     }
 
     /// The path on which `parent` calls `function`, which is added if it is new.
     #[inline]
     pub fn child(&mut self, parent: PathId, function: FunctionId) -> PathId {
         *self.ids.entry((parent, function)).or_insert_with(|| {
-            let id = PathId(self.paths.len() as u32);
-            self.paths.push(CallPath { step: Some((parent, function)), ..CallPath::default() });
-            self.paths[parent.index()].children.push(id);
+            let (step, sibling_before) = (Some((parent, function)), self.paths[parent.index()].last_child);
+            let id = add(&mut self.paths, CallPath { step, sibling_before, ..CallPath::default() });
+            self.paths[parent.index()].last_child = Some(id);
             id
         })
+    }
+
+    /// The paths that `path` calls, the one that was first called last.
+    pub fn children(&self, path: PathId) -> impl Iterator<Item = PathId> {
+        std::iter::successors(self[path].last_child, |&child| self[child].sibling_before)
+    }
+
+    /// Turns a value for each path into the sum of its own and those of all the paths under it.
+    pub fn totals<T: AddAssign + Copy>(&self, mut values: Vec<T>) -> Vec<T> {
+        for (index, path) in self.paths.iter().enumerate().rev() {
+            if let (Some((parent, _)), total) = (path.step, values[index]) {
+                values[parent.index()] += total;
+            }
+        }
+        values
     }
 
     /// All the paths, by [`PathId::index`].
@@ -113,14 +134,6 @@ impl Session {
         let graph = CallGraph { functions, tree: CallTree::default(), roots: Vec::new() };
         let mut grower = Grower { session: self, graph, group, keeps, roots: FxHashMap::default() };
         let summary = self.calls(&mut grower)?;
-        let paths = &mut grower.graph.tree.paths;
-        for index in (0..paths.len()).rev() {
-            let path = &mut paths[index];
-            let Some((parent, _)) = path.step else { continue };
-            path.total += path.own;
-            let total = path.total;
-            paths[parent.index()].total += total;
-        }
         Ok((grower.graph, summary))
     }
 }

@@ -6,44 +6,19 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
-use clap::ValueEnum;
 pub use svg::write_svg;
-use synth::{CallGraph, Counts, PathId};
+use synth::{CallGraph, PathId};
 
 use super::Exported;
 use super::selection::Selection;
-
-/// What is counted.
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub enum Weight {
-    #[default]
-    Instructions,
-    Branches,
-    Cycles,
-}
-
-impl Weight {
-    fn of(self, counts: Counts) -> u64 {
-        match self {
-            Self::Instructions => counts.instructions,
-            Self::Branches => counts.branches,
-            Self::Cycles => counts.cycles,
-        }
-    }
-
-    fn unit(self) -> &'static str {
-        match self {
-            Self::Instructions => "instructions",
-            Self::Branches => "branches",
-            Self::Cycles => "cycles",
-        }
-    }
-}
+use crate::args::Measure;
 
 /// The paths through the calls, under the names of their threads.
 pub struct Flames<'a> {
     graph: CallGraph<'a, &'a str>,
-    weight: Weight,
+    weight: Measure,
+    /// By path.
+    totals: Vec<u64>,
 }
 
 /// A thread's name or a function, on one path.
@@ -63,7 +38,7 @@ type Out = BufWriter<File>;
 
 pub fn export(
     selection: Selection,
-    weight: Weight,
+    weight: Measure,
     file: File,
     write: fn(&Flames, &mut Out) -> io::Result<()>,
 ) -> Result<Exported> {
@@ -72,7 +47,8 @@ pub fn export(
         |thread| session.system().comm(thread.comm),
         |call, end| selection.is_within_limits(call, end),
     )?;
-    let flames = Flames { graph, weight };
+    let totals = graph.tree.totals(graph.tree.all().iter().map(|path| weight.of(path.own)).collect());
+    let flames = Flames { graph, weight, totals };
     let is_empty = flames.total() == 0;
     if !is_empty {
         let mut out = BufWriter::with_capacity(64 << 10, file);
@@ -84,7 +60,7 @@ pub fn export(
 
 impl Flames<'_> {
     fn total(&self) -> u64 {
-        self.graph.roots.iter().map(|&(_, root)| self.weight.of(self.graph.tree[root].total)).sum()
+        self.graph.roots.iter().map(|&(_, root)| self.totals[root.index()]).sum()
     }
 
     /// The flames that weigh `least` or more, each before those it calls, and neighbours in order of name.
@@ -94,8 +70,8 @@ impl Flames<'_> {
         self.lay_out(roots.clone(), 0, 0, &mut waiting);
         std::iter::from_fn(move || {
             let flame = std::iter::from_fn(|| waiting.pop()).find(|flame| flame.total >= least)?;
-            let named = |&child: &PathId| Some((functions[tree[child].step?.1].name.as_str(), child));
-            let children = tree[flame.path].children.iter().filter_map(named).collect();
+            let named = |child: PathId| Some((functions[tree[child].step?.1].name.as_str(), child));
+            let children = tree.children(flame.path).filter_map(named).collect();
             self.lay_out(children, flame.level + 1, flame.start, &mut waiting);
             Some(flame)
         })
@@ -112,8 +88,7 @@ impl Flames<'_> {
         paths.sort_unstable();
         let first = waiting.len();
         for (name, path) in paths {
-            let counted = &self.graph.tree[path];
-            let (own, total) = (self.weight.of(counted.own), self.weight.of(counted.total));
+            let (own, total) = (self.weight.of(self.graph.tree[path].own), self.totals[path.index()]);
             waiting.push(Flame { name, path, level, start, own, total });
             start += total;
         }

@@ -39,7 +39,7 @@ pub fn export(selection: Selection, path: &Path) -> Result<Exported> {
     let summary = selection.with_callers(&mut calls)?;
     calls.send();
     calls.worker.finish()?;
-    Ok(Exported { summary, is_empty: calls.tree[calls.root].children.is_empty() })
+    Ok(Exported { summary, is_empty: calls.tree.children(calls.root).next().is_none() })
 }
 
 struct Calls<'a> {

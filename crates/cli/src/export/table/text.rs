@@ -6,8 +6,8 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::{COLUMNS, Kind, NULL, Row, Table};
+use crate::output::Append;
 use crate::output::formula_guard;
-use crate::script::text::Append;
 
 /// Lines of cells, with what sets one text format apart from another.
 pub struct Text {
