@@ -1,6 +1,6 @@
 //! Runs Intel's libipt, which the PT decoder is checked and timed against. It needs Debian's `libipt-dev`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -64,9 +64,14 @@ impl Libipt {
         self.command("list")
     }
 
+    /// The trace, and then the file, offset, size and address of each piece of code.
+    pub fn arguments(&self) -> impl Iterator<Item = &OsStr> {
+        [self.trace.as_os_str()].into_iter().chain(self.sections.iter().map(OsString::as_os_str))
+    }
+
     fn command(&self, mode: &str) -> Command {
         let mut command = Command::new(&self.program);
-        command.arg(mode).arg(&self.trace).args(&self.sections);
+        command.arg(mode).args(self.arguments());
         command
     }
 }

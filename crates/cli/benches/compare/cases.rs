@@ -1,6 +1,7 @@
 //! What is timed, and against what.
 
 use std::hint::black_box;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::process::Command;
 
@@ -44,6 +45,9 @@ const UNMATCHED: [&str; 18] = [
     "lock contention",
 ];
 
+/// The crates that `bench/edges` runs.
+const EDGE_COUNTERS: [&str; 2] = ["iptr-edge-analyzer", "ptcov"];
+
 /// Debian's perf 6.1, which is sometimes the faster, and has the script that exports to SQLite.
 const OLD_PERF: &str = "/usr/bin/perf";
 const SQLITE_SCRIPT: &str = "/usr/lib/perf-core/scripts/python/export-to-sqlite.py";
@@ -68,6 +72,13 @@ pub fn compare(folder: &Path, wanted: &dyn Fn(&str) -> bool) -> Result<()> {
         bench.row(line, || bench.time(ours(line, folder)), || bench.perf(perfs).map(Some));
     }
     bench.row("stats -j1", || bench.time(ours("stats -j1", folder)), || bench.decoder(&session));
+    if matches!(session.capture().sources[0].protocol, Protocol::Pt(config) if !config.return_compression) {
+        let one_thread = Options { threads: Some(NonZeroUsize::MIN), ..Options::default() };
+        let count = || Ok(_ = Session::open(folder.join("perf.data"), one_thread.clone())?.profile()?);
+        for peer in EDGE_COUNTERS {
+            bench.row("edge counts on one thread", || best(count), || bench.edges(peer).map(Some));
+        }
+    }
     let sqlite = "export --format sqlite -o out";
     let perfs = format!("script --itrace=bep -s {SQLITE_SCRIPT} out branches calls");
     let exported = || Ok(Some(("perf 6.1", bench.time(on_capture(Command::new(OLD_PERF), &perfs, folder))?)));
@@ -128,6 +139,16 @@ impl Bench<'_> {
             let code = opencsd::code(session)?;
             Ok(Some(("OpenCSD", best(|| opencsd::decode(session.capture(), &code))?)))
         }
+    }
+
+    fn edges(&self, peer: &'static str) -> Result<(&'static str, f64)> {
+        let (source, built) =
+            (peers::repository().join("bench/edges"), Path::new(env!("CARGO_TARGET_TMPDIR")));
+        let mut build = Command::new(env!("CARGO"));
+        silently(build.args(["build", "--release", "--target-dir"]).arg(built).current_dir(source))?;
+        let mut command = Command::new(built.join("release/edges"));
+        command.arg(peer).args(Libipt::of_capture(self.folder, self.scratch.path())?.arguments());
+        Ok((peer, self.time(command)?))
     }
 
     fn library(&self, name: &str, run: impl Fn(&Session) -> Result<(), Error>) {
