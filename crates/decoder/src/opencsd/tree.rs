@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::element::{self, Element};
 use super::guard::Guard;
+use crate::etm4::DEPTH_LIMIT;
 use crate::{Cause, Location};
 
 /// OpenCSD keeps its trees and its error log in globals that it does not lock.
@@ -88,7 +89,8 @@ pub(super) struct Unsupported;
 /// Decodes `bytes`, until they end or the client is done.
 pub(super) fn run<C: Client>(bytes: &[u8], depth: Depth, client: &mut C) -> Result<(), Unsupported> {
     let _library = LIBRARY.lock();
-    let (mut guard, is_etm4) = (Guard::default(), matches!(client.protocol(), Protocol::Etm4(_)));
+    let mut guard =
+        if let Protocol::Etm4(config) = client.protocol() { Some(Guard::new(config)) } else { None };
     let tree = Tree::new(client.protocol(), depth)?;
     let context = std::ptr::from_mut(client);
     // SAFETY: the tree is live, and is destroyed before `guard` is or `client`'s borrow ends. The callbacks are
@@ -100,8 +102,8 @@ pub(super) fn run<C: Client>(bytes: &[u8], depth: Depth, client: &mut C) -> Resu
             sys::ocsd_dt_add_callback_mem_acc(tree.0, 0, u64::MAX, any, Some(on_read::<C>), context.cast());
         }
         let role = sys::_ocsd_c_api_cb_types_OCSD_C_API_CB_PKT_MON;
-        if is_etm4 {
-            let (callback, guard) = (screen as *mut c_void, &raw mut guard);
+        if let Some(guard) = &mut guard {
+            let (callback, guard) = (screen as *mut c_void, std::ptr::from_mut(guard));
             sys::ocsd_dt_attach_packet_callback(tree.0, ID as u8, role, callback, guard.cast());
         } else if depth != Depth::Elements {
             let callback = on_packet::<C> as *mut c_void;
@@ -147,8 +149,9 @@ impl Tree {
                     (_, CoreProfile::Microcontroller) => sys::_ocsd_arch_version_ARCH_V8,
                     _ => sys::_ocsd_arch_version_ARCH_AA64,
                 };
-                let (reg_idr0, reg_idr1, reg_idr2, reg_idr8) =
-                    (config.idr0, config.idr1, config.idr2, config.idr8);
+                let (reg_idr0, reg_idr1, reg_idr2) = (config.idr0, config.idr1, config.idr2);
+                // OpenCSD would take a huge depth for a negative one, and commit an exception before its address.
+                let reg_idr8 = config.idr8.min(DEPTH_LIMIT);
                 let (reg_configr, reg_traceidr, core_prof) = (config.configr, ID, profile(config.profile));
                 match config.devarch {
                     Some(reg_devarch) => tree.add(

@@ -9,21 +9,34 @@ use simulator::peers;
 
 use super::Subject;
 use super::crafted::{ETE, ETM_START, addressed, etm};
-use crate::handmade::{RET, jump};
+use crate::handmade::{RET, etm4, jump};
 use crate::run::{Outcome, command};
 
 const SCRIPT: &str = "script --itrace=b --decoder opencsd";
 
-/// `packets`, and then a sync point and 50 rounds of a loop.
+/// `packets`, and then a sync point and more rounds of a loop than can stay speculative.
 fn recovering(registers: &str, packets: &[&[u8]]) -> Subject {
-    etm(&format!("{ETE} {registers}"), &[jump(0), RET], &[&packets.concat(), ETM_START, &[0xf7; 50]].concat())
+    let packets = [&packets.concat(), ETM_START, &[0xf7; 1100]].concat();
+    etm(&format!("{ETE} {registers}"), &[jump(0), RET], &packets)
 }
 
-/// Exceptions that are committed with no address, and with one that a mispredict took away.
-fn exceptions_without_an_address() -> [Subject; 2] {
-    let (exception, commit, mispredict) = (&[0x06, 0x1d], &[0x2d, 0x02], &[0x30]);
-    [&[&[0xf7][..], exception, commit][..], &[&[0xf7], exception, &addressed(0x9a, 0), mispredict, commit]]
-        .map(|packets| recovering("--reg TRCIDR8=8", packets))
+/// Exceptions that are committed with no address, or with one that a mispredict took away.
+fn exceptions_without_an_address() -> Vec<Subject> {
+    let (exception, address) = (&[0xf7, 0x06, 0x1d][..], &addressed(0x9a, 0)[..]);
+    let (commit, mispredict, cancel_one) = (&[0x2d, 0x02][..], &[0x30][..], &[0x2e, 0x01][..]);
+    let transaction_start = &[0x0a][..];
+    let cancelled_atoms = [&[0xf7; 200][..], &[0x2e, 0xc8, 0x01]].concat();
+    vec![
+        recovering("--reg TRCIDR8=8", &[exception, commit]),
+        recovering("--reg TRCIDR8=8", &[exception, address, mispredict, commit]),
+        recovering("--reg TRCIDR8=500", &[exception, address, &cancelled_atoms, mispredict, commit]),
+        recovering(
+            "--reg TRCIDR8=8",
+            &[exception, address, transaction_start, cancel_one, mispredict, commit],
+        ),
+        // As a signed number, this depth is always exceeded.
+        recovering("--reg TRCIDR8=0x80000001", &[etm4::SYNC, &exception[1..], commit]),
+    ]
 }
 
 /// One packet of three atoms. The first is a return, whose target the second seeks on an empty return stack.
