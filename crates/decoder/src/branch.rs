@@ -185,9 +185,15 @@ impl BranchId {
         (self.0 >> 2) as usize
     }
 
+    /// Whether a branch whose target is in the code is a call.
+    #[inline]
+    pub(crate) fn is_direct_call(self) -> bool {
+        self.0 & 1 == 1
+    }
+
     /// 1 for a call, -1 for a return and otherwise 0, found without branching.
     #[inline]
-    pub fn nesting(self) -> isize {
+    pub(crate) fn nesting(self) -> isize {
         (self.0 & 1) as isize - (self.0 >> 1 & 1) as isize
     }
 

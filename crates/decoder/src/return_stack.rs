@@ -30,7 +30,7 @@ impl ReturnStack {
     #[inline]
     pub fn follow(&mut self, branch: BranchId, node: Cursor) {
         self.calls[self.depth % KEPT] = node;
-        self.depth = self.depth.saturating_add_signed(branch.nesting());
+        self.depth = (self.depth as isize + branch.nesting()).max(0) as usize;
     }
 
     #[inline]

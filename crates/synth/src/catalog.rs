@@ -50,6 +50,12 @@ impl Weights {
     }
 
     pub fn sum(&self, ids: &[BranchId]) -> Counts {
-        ids.iter().map(|&id| self.of(id)).sum()
+        // Weights are added whole and taken apart at the end, which halves the work.
+        let add = |(all, taken): (u64, u64), id: &BranchId| {
+            let weight = u64::from(self.0[id.index()]);
+            (all + weight, taken + (weight & 1))
+        };
+        let (all, branches) = ids.iter().fold((0, 0), add);
+        Counts { instructions: (all - branches) / 2, branches, cycles: 0 }
     }
 }

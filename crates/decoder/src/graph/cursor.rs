@@ -37,13 +37,19 @@ impl Cursor {
     }
 
     #[inline]
-    pub(super) fn left(self) -> u32 {
+    pub fn left(self) -> u32 {
         self.0 & CHAIN_LIMIT
     }
 
     #[inline]
     pub fn skip(self, nodes: u32) -> Self {
         Self(self.0 + nodes * CHAIN_LIMIT)
+    }
+
+    /// The exit of its chain.
+    #[inline]
+    pub fn exit(self) -> Self {
+        self.skip(self.left())
     }
 
     #[inline]

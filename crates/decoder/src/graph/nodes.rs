@@ -10,7 +10,6 @@ use rustc_hash::FxBuildHasher;
 
 use super::chain::Chain;
 use super::cursor::{CHAIN_LIMIT, Cursor, Link};
-use super::outcomes::Outcomes;
 use super::site::Site;
 use crate::Location;
 
@@ -104,17 +103,8 @@ impl Links<'_> {
     /// The link of the node that is `skipped` after `at`. The chain is found apart from that number,
     /// which shortens the wait from one load to the next.
     #[inline]
-    pub(super) fn after(self, at: Cursor, skipped: u32) -> Link {
+    pub fn after(self, at: Cursor, skipped: u32) -> Link {
         let chain = &self.0[at.index() % CAPACITY..];
         Link::unpack(chain[skipped.min(CHAIN_LIMIT) as usize].load(Ordering::Acquire))
-    }
-
-    /// Removes the oldest `outcomes` for as long as they are not taken and in the chain of `at`.
-    /// Returns the node after them, and its link as it stands.
-    #[inline]
-    pub fn skip_not_taken(self, at: Cursor, outcomes: &mut Outcomes) -> (Cursor, Link) {
-        let skipped = outcomes.0.trailing_zeros().min(at.left());
-        outcomes.0 >>= skipped;
-        (at.skip(skipped), self.after(at, skipped))
     }
 }

@@ -1,5 +1,7 @@
 //! The taken and not-taken bits of any protocol.
 
+use super::Cursor;
+
 /// A queue of branch outcomes: a set bit for each taken one, oldest lowest, under a marker bit.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Outcomes(pub(super) u64);
@@ -28,19 +30,22 @@ impl Outcomes {
         self.0 & 1 == 1
     }
 
-    /// Removes the oldest, which there must be, on a condition that is too irregular to branch on.
+    /// How many of the oldest are not taken and in the chain of `at`, and the outcomes after those.
     #[inline]
-    pub fn drop_if(&mut self, condition: bool) {
-        self.0 >>= u32::from(condition);
+    pub fn skip_not_taken(self, at: Cursor) -> (u32, Self) {
+        let skipped = self.0.trailing_zeros().min(at.left());
+        (skipped, Self(self.0 >> skipped))
     }
 
-    /// Whether there are none and `excuse` is false, in one comparison.
+    /// What is left after the oldest, or nothing if there is none. Unless `is_needed`, which is too
+    /// irregular to branch on, all are left.
     #[inline]
-    pub fn is_empty_unless(self, excuse: bool) -> bool {
-        self.0 <= u64::from(!excuse)
+    pub fn after_one_if(self, is_needed: bool) -> Option<Self> {
+        Some(Self(self.0 >> u32::from(is_needed))).filter(|rest| rest.0 != 0)
     }
 
     /// Removes the oldest.
+    #[inline]
     pub fn pop(&mut self) -> Option<bool> {
         let taken = (!self.is_empty()).then_some(self.0 & 1 == 1)?;
         self.0 >>= 1;

@@ -40,7 +40,7 @@ impl Dating {
     }
 
     /// Takes in a timing packet that came after so many `branches`, with `node` next.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, packet: Packet, parser: &Parser, branches: usize, node: Option<Cursor>) {
         if self.timer.take(packet, parser) {
             self.restart_count(branches, node);

@@ -15,6 +15,7 @@ mod dating;
 mod flow;
 mod packet;
 mod parser;
+mod plain;
 mod split;
 mod sprint;
 mod stream;

@@ -3,39 +3,9 @@
 use memchr::memmem;
 
 use super::packet::{PSB, Packet, Tnt};
+use super::plain::{MTC, OVF, Plain, TIP, address};
 use crate::Isa;
 use crate::graph::Outcomes;
-
-const TIP: u8 = 0x0d;
-const OVF: [u8; 2] = [0x02, 0xf3];
-/// The most outcomes in a short TNT packet.
-const SHORT_TNT: u32 = 6;
-
-/// For each byte that is a short TNT packet or a PAD: its outcomes, oldest lowest, and how many there are.
-static SHORT_TNTS: [Option<(u8, u8)>; 256] = {
-    let mut table = [None; 256];
-    table[0] = Some((0, 0));
-    let mut byte = 4u8;
-    while byte != 0 {
-        let count = byte.ilog2() - 1;
-        table[byte as usize] = Some(((byte >> 1).reverse_bits() >> (8 - count), count as u8));
-        byte = byte.wrapping_add(2);
-    }
-    table
-};
-
-/// For each form of address: how many bytes it has, and the bits that they replace in the last one.
-const ADDRESS_FORMS: [(usize, u64); 8] = [
-    (0, 0),
-    (2, 0xffff),
-    (4, 0xffff_ffff),
-    (6, u64::MAX >> 16),
-    (6, u64::MAX >> 16),
-    (0, 0),
-    (8, u64::MAX),
-    (0, 0),
-];
-const SIGN_EXTENDED: u8 = 3;
 
 /// Reads the packets of a stream, from its first sync point. A packet that is cut short ends it.
 #[derive(Clone)]
@@ -65,54 +35,58 @@ impl<'a> Parser<'a> {
     }
 
     /// Whether the next packet is a TSC or an MTC.
+    #[inline]
     pub(super) fn is_at_clock(&self) -> bool {
-        matches!(self.bytes[self.position..].iter().find(|&&byte| byte != 0), Some(0x19 | 0x59))
+        matches!(self.bytes[self.position..].iter().copied().find(|&byte| byte != 0), Some(0x19 | MTC))
+    }
+
+    /// A reader for the plain packets that come next. In a block there are none.
+    #[inline]
+    pub(super) fn plain(&self) -> Plain<'a> {
+        let end = if self.item_size == 0 { self.bytes.len() } else { self.position };
+        Plain { bytes: &self.bytes[..end], position: self.position, last_ip: self.last_ip }
+    }
+
+    /// Moves on to where `plain` has got.
+    #[inline]
+    pub(super) fn catch_up(&mut self, plain: Plain) {
+        (self.position, self.last_ip) = (plain.position, plain.last_ip);
     }
 
     /// Takes as many short TNT packets and PADs as come next and fit.
     #[inline]
     pub(super) fn outcomes(&mut self) -> Outcomes {
-        let (mut taken, mut count) = (0, 0);
-        while let Some(&byte) = self.bytes.get(self.position)
-            && let Some((bits, length)) = SHORT_TNTS[usize::from(byte)]
-            && count + SHORT_TNT <= Outcomes::CAPACITY
-            && self.item_size == 0
-        {
-            taken |= u64::from(bits) << count;
-            count += u32::from(length);
-            self.position += 1;
-        }
-        Outcomes::new(taken, count)
+        let mut plain = self.plain();
+        let outcomes = plain.outcomes();
+        self.catch_up(plain);
+        outcomes
     }
 
-    /// The address and size of the next packet, if it is a TIP that has one, away from the end.
+    /// Takes the next packet if it is a plain CYC or MTC.
     #[inline]
-    pub(super) fn peek_target(&self) -> Option<(u64, usize)> {
-        let &[header, ref payload @ ..] = self.bytes.get(self.position..)?.first_chunk::<9>()?;
-        let (address, size) = self.address(header, u64::from_le_bytes(*payload));
-        (header & 0x1f == TIP && size > 0).then_some((address, 1 + size))
+    pub(super) fn tick(&mut self) -> Option<Packet> {
+        let mut plain = self.plain();
+        let tick = plain.tick();
+        self.catch_up(plain);
+        tick
     }
 
-    /// Takes what [`peek_target`](Self::peek_target) gave.
+    /// The next packet, or one a little later if only plain TNT packets and a TIP come between.
     #[inline]
-    pub(super) fn take_target(&mut self, (address, size): (u64, usize)) {
-        self.last_ip = address;
-        self.position += size;
-    }
-
-    #[inline]
-    fn address(&self, header: u8, payload: u64) -> (u64, usize) {
-        let (size, mask) = ADDRESS_FORMS[usize::from(header >> 5)];
-        let rest =
-            if header >> 5 == SIGN_EXTENDED { ((payload << 16) as i64 >> 63) as u64 } else { self.last_ip };
-        (payload & mask | rest & !mask, size)
+    pub(super) fn skim(&mut self) -> Option<Packet> {
+        let mut plain = self.plain();
+        plain.outcomes();
+        plain.peek_target().into_iter().for_each(|target| plain.take_target(target));
+        self.catch_up(plain);
+        self.tick().or_else(|| self.next())
     }
 
     /// The packet that `window` starts with, and its size.
     #[inline]
     fn parse(&self, window: &[u8; 16]) -> (Packet, usize) {
         let [header, first, ..] = *window;
-        let ip = |packet: fn(Option<u64>) -> Packet| match self.address(header, number(window, 1, 8)) {
+        let ip = |packet: fn(Option<u64>) -> Packet| match address(header, number(window, 1, 8), self.last_ip)
+        {
             (_, 0) if header >> 5 != 0 => (Packet::Bad, 1),
             (address, size) => (packet((size > 0).then_some(address)), 1 + size),
         };
@@ -120,7 +94,7 @@ impl<'a> Parser<'a> {
             0x00 => (Packet::Pad, self.bytes[self.position..].iter().take_while(|&&byte| byte == 0).count()),
             0x02 => extended(window),
             0x19 => (Packet::Tsc(number(window, 1, 7)), 8),
-            0x59 => (Packet::Mtc(first), 2),
+            MTC => (Packet::Mtc(first), 2),
             0x99 => (mode(first), 2),
             0xd9 => {
                 let packet = Packet::Trig { vector: window[2], has_ip: first & 0x80 != 0 };

@@ -80,6 +80,13 @@ impl Stream<'_, '_> {
             if is_plain && self.parser.position() < end {
                 self.follower.sprint(&mut self.parser, &mut self.outcomes);
                 if self.outcomes.is_empty() {
+                    while let Some(tick) =
+                        (self.parser.position() < end).then(|| self.parser.tick()).flatten()
+                    {
+                        self.timing(tick);
+                    }
+                }
+                if self.outcomes.is_empty() && self.parser.position() < end {
                     self.outcomes = self.parser.outcomes();
                 }
             }
@@ -98,7 +105,7 @@ impl Stream<'_, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn timing(&mut self, packet: Packet) {
         let follower = &mut self.follower;
         let (node, is_tracing, ratio) = (follower.node(), follower.is_tracing(), follower.dating.timer.ratio);

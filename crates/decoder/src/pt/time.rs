@@ -83,7 +83,7 @@ impl Timer {
     }
 
     /// Takes in the packet that `parser` has just read, and returns whether it told the time.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, packet: Packet, parser: &Parser) -> bool {
         let time = match packet {
             Packet::Cyc(cycles) => {
@@ -168,8 +168,7 @@ impl Timer {
     fn measure(&self, mut ahead: Parser) -> Option<f64> {
         let (mut crystal, mut cycles, mut ratio, mut is_paired) = (self.crystal?, 0u64, None, false);
         let end = loop {
-            ahead.outcomes();
-            match ahead.next()? {
+            match ahead.skim()? {
                 Packet::Cyc(count) => (cycles, is_paired) = (cycles.wrapping_add(count), ahead.is_at_clock()),
                 Packet::Mtc(mtc) if is_paired => break crystal.advance(mtc, &self.config),
                 Packet::Mtc(mtc) => _ = crystal.advance(mtc, &self.config),
