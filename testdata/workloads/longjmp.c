@@ -36,6 +36,12 @@ KEEP static void attempt(void) {
     rest();
 }
 
+/* With a tail call, the frame that waits in the cold part was entered as another function. */
+KEEP static void relay(void) {
+    sink++;
+    attempt();
+}
+
 KEEP static void bail_out(void **target, int levels) {
     if (levels == 0) __builtin_longjmp(target, 1);
     if (levels > 0) bail_out(target, levels - 1);
@@ -56,6 +62,7 @@ int main(void) {
         if (!setjmp(outer)) qsort(values, 4, sizeof *values, compare);
         nest(4);
         attempt();
+        relay();
         try_builtin();
         landmark();
     }

@@ -67,3 +67,20 @@ impl Clock {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_width_that_is_settled_early_is_the_one_that_any_start_leads_to() {
+        let (mut rng, mut settled) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..2000 {
+            let lengths: Vec<_> = (0..rng.usize(..6)).map(|_| rng.u32(0..2) * rng.u32(40..110)).collect();
+            let Some(width) = Width::always_after(&lengths) else { continue };
+            assert!((0..8).all(|steps| Width(steps * Width::STEP).after(&lengths) == width), "{lengths:?}");
+            settled += 1;
+        }
+        assert!(settled > 500);
+    }
+}

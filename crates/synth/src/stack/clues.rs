@@ -1,6 +1,6 @@
 //! What the code around a branch says about it. Instructions come before names, which stripping removes.
 
-use decoder::{Branch, Isa};
+use decoder::{Branch, Flow, Instructions, Isa, Kind, Location};
 use image::System;
 
 use crate::Place;
@@ -14,6 +14,8 @@ const THUNKS: [&str; 3] = ["__x86_indirect_", "__x86_return_thunk", "__llvm_retp
 
 /// The most code to read before a branch. Routines that switch stacks are shorter.
 const WINDOW: usize = 512;
+/// The most instructions of one function to read.
+const LONGEST_FUNCTION: usize = 4096;
 
 /// Whether `branch` leaves a routine that moves the stack pointer to somewhere of its own choosing.
 pub(super) fn escapes(branch: &Branch, system: &System) -> bool {
@@ -27,6 +29,18 @@ pub(super) fn escapes(branch: &Branch, system: &System) -> bool {
         || from.symbol(system).is_some_and(|symbol| SWITCHERS.contains(&symbol.name.trim_start_matches('_')))
         // Unwinders make tail calls too.
         || unwinds(from, system) && !Place::target(branch).is_entry(system)
+}
+
+/// Where the function at `place` jumps to outside its bounds: its cold part, and its tail calls.
+pub(super) fn jumps_out_of(place: Place, isa: Isa, system: &System) -> Vec<u64> {
+    let Some(function) = place.function(system) else { return Vec::new() };
+    let code = Instructions::new(system, place.region, Location { address: function.start, isa });
+    let code = code.take(LONGEST_FUNCTION).take_while(|it| it.address < function.end);
+    let targets = code.filter_map(|it| match it.flow {
+        Flow::Branch { kind: Kind::Jump, target, .. } => Some(target?.address),
+        _ => None,
+    });
+    targets.filter(|target| !function.contains(target)).collect()
 }
 
 pub(super) fn unwinds(place: Place, system: &System) -> bool {

@@ -54,8 +54,8 @@ impl<T> ThreadStack<T> {
             _ if self.fibers.waits_at(to.address) => self.switch_out(to, watcher),
             _ if to.is_entry(system) => self.enter_afresh(to, moves_stack, watcher),
             // Another stack was left by this same routine, so the target's frame is that one's.
-            _ if moves_stack && self.switch_within((back.address, SWITCH_REACH), to, system, watcher) => {}
-            _ => match self.frames.find(to, Evidence::Any, usize::MAX, system) {
+            _ if moves_stack && self.switch_within(back.address, SWITCH_REACH, to, system, watcher) => {}
+            _ => match self.landing(branch, moves_stack, system) {
                 Some(depth) if !moves_stack && depth + 1 == self.depth() => {
                     self.frames.pop(Exit::Return, watcher)
                 }
@@ -63,6 +63,13 @@ impl<T> ThreadStack<T> {
                 None => self.leave_for(branch, moves_stack, system, watcher),
             },
         }
+    }
+
+    /// The depth of the frame on this stack that `branch` goes back to.
+    fn landing(&self, branch: &Branch, moves_stack: bool, system: &System) -> Option<usize> {
+        let to = Place::target(branch);
+        let by_code = || moves_stack.then(|| self.frames.find_by_code(to, branch.isa, system))?;
+        self.frames.find(to, Evidence::Any, usize::MAX, system).or_else(by_code)
     }
 
     /// The innermost call ends in a switch to the stack that waits at `to`, or else a new one.
@@ -104,7 +111,8 @@ impl<T> ThreadStack<T> {
     /// Switches to a stack that waits at `address` and has `to`'s function among its innermost `reach` frames.
     fn switch_within(
         &mut self,
-        (address, reach): (u64, usize),
+        address: u64,
+        reach: usize,
         to: Place,
         system: &System,
         watcher: &mut impl Watcher<Data = T>,
@@ -136,7 +144,7 @@ impl<T> ThreadStack<T> {
             return self.frames.replace(to, watcher);
         }
         let mut waits = self.fibers.likely_waits(to.function(system)).into_iter().flatten();
-        if waits.any(|address| self.switch_within((address, CASUAL_REACH), to, system, watcher)) {
+        if waits.any(|address| self.switch_within(address, CASUAL_REACH, to, system, watcher)) {
             return;
         }
         // The routine that makes the jump is often a nameless helper of the one that was called.

@@ -1,9 +1,11 @@
 //! One stack of frames, and the search for the frame that execution has gone back to.
 
-use std::cell::Cell;
+use std::cell::{Cell, LazyCell};
 
+use decoder::Isa;
 use image::System;
 
+use super::clues::jumps_out_of;
 use super::watcher::{Entry, Exit, Watcher};
 use crate::Place;
 
@@ -19,20 +21,11 @@ pub(super) struct Frame<T> {
     /// Where the frame returns to, if that is known. Its function is the frame below.
     pub back: Place,
     pub entry: Entry,
-    /// The low half of the address that it was entered at, which fits in what would be padding.
+    /// The low half of the address that it was called at, which fits in what would be padding.
     pub entered: u32,
     /// A one-word Bloom filter of the return addresses of the calls that the frame has made.
     pub calls: u64,
     pub data: T,
-}
-
-impl<T> Frame<T> {
-    /// Notes a jump to the entry of a function, if `is_jump`. That takes over a frame which has called nothing,
-    /// such as a PLT stub's. Later, it may only be the cold part of the frame's own function.
-    #[inline]
-    pub fn jump_to(&mut self, entered: u32, is_jump: bool) {
-        self.entered = std::hint::select_unpredictable(is_jump & (self.calls == 0), entered, self.entered);
-    }
 }
 
 /// What it takes to believe that execution goes on in an outer frame.
@@ -127,7 +120,6 @@ impl<T> Frames<T> {
 
     pub fn replace(&mut self, place: Place, watcher: &mut impl Watcher<Data = T>) {
         if let [below @ .., top] = self.all.as_mut_slice() {
-            top.jump_to(place.address as u32, true);
             watcher.replace(&mut top.data, place, below.last_mut().map(|parent| &mut parent.data));
         }
     }
@@ -153,6 +145,20 @@ impl<T> Frames<T> {
         let is_vain = reach > CASUAL_REACH && found.is_none_or(|found| depth - found < depth / 16);
         self.vain_searches.set(vain + u8::from(is_vain));
         found
+    }
+
+    /// The depth of a frame that may have called `setjmp` at `target`, and waits in the cold part of that
+    /// function. This finds one that the function took over by a tail call, which [`find`](Self::find) cannot.
+    pub fn find_by_code(&self, target: Place, isa: Isa, system: &System) -> Option<usize> {
+        let exits = LazyCell::new(|| jumps_out_of(target, isa, system));
+        let mut pairs = self.all.windows(2).enumerate().rev().take(CASUAL_REACH);
+        let waits_in_part = |Frame { back, .. }: &Frame<T>| {
+            let part = Place { address: back.address.wrapping_sub(1), ..*back }.function(system);
+            part.is_some_and(|part| exits.iter().any(|exit| part.contains(exit)))
+        };
+        let is_it =
+            |pair: &[Frame<T>]| pair[0].calls & call_bit(target.address) != 0 && waits_in_part(&pair[1]);
+        pairs.find(|(_, pair)| is_it(pair)).map(|(depth, _)| depth)
     }
 
     fn search(&self, target: Place, evidence: Evidence, reach: usize, system: &System) -> Option<usize> {

@@ -26,7 +26,6 @@ pub(super) struct Stride {
     needs: u8,
     rise: u8,
     nesting: i8,
-    is_tail: bool,
 }
 
 impl Stride {
@@ -38,7 +37,6 @@ impl Stride {
         needs: 3,
         rise: 0,
         nesting: 0,
-        is_tail: false,
     };
 
     pub fn new(id: BranchId, role: Role) -> Self {
@@ -55,8 +53,7 @@ impl Stride {
             (Class::Return, Role::Return(address)) => {
                 Self { back: Place { address, region: None }, needs: 2, nesting: -1, ..level }
             }
-            (Class::Other, Role::Tail(to)) => Self { entered: to.address as u32, is_tail: true, ..level },
-            (Class::Other, Role::None) => level,
+            (Class::Other, Role::None | Role::Tail(_)) => level,
             _ => Self::SPECIAL,
         }
     }
@@ -95,7 +92,6 @@ fn run<T: Copy>(
         {
             return (count, top);
         }
-        frame.jump_to(stride.entered, stride.is_tail);
         frame.calls |= stride.call_bit;
         frames[top + 1] = Frame {
             back: stride.back,

@@ -2,5 +2,6 @@
 
 mod decoding;
 mod properties;
+mod rounds;
 mod systems;
 mod workloads;

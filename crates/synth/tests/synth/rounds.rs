@@ -1,0 +1,66 @@
+//! Work on several threads at once.
+
+use std::num::NonZeroUsize;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use etmdecode_synth::{Error, Gate, Item, Options, Request, Session};
+use simulator::Arch;
+
+use crate::decoding::{ARCHS, Recording};
+
+const CPUS: &str = "--per-cpu --cpus 3 --interrupts 3000 --sync-period 256";
+
+fn in_many_chunks(recording: &Recording) -> Session {
+    recording.open(Options { threads: NonZeroUsize::new(4), chunk_size: Some(200), ..recording.options() })
+}
+
+#[test]
+fn rounds_that_take_turns_cover_the_whole_run_in_order_of_time() {
+    for arch in ARCHS {
+        let recording = Recording::random(arch, 1, CPUS);
+        let (session, times) = (in_many_chunks(&recording), Mutex::new(Vec::new()));
+        let outcome = session.rounds(
+            Request::default(),
+            || (),
+            |(), round, ticket| {
+                ticket.wait(Gate::Output);
+                for item in &round.items {
+                    let Item::Span(span) = item else { continue };
+                    let mut timeline = span.timeline();
+                    for (position, id) in span.turning() {
+                        assert_eq!(timeline.at(position), span.time(position));
+                        if session.branches()[id].is_taken() {
+                            times.lock().unwrap().push(span.time(position).unwrap());
+                        }
+                    }
+                }
+                Ok::<_, Error>(())
+            },
+        );
+        outcome.unwrap();
+        let (times, truth) = (times.into_inner().unwrap(), &recording.simulation.truth);
+        let true_times = || truth.branches().map(|branch| branch.time);
+        assert!(times.is_sorted() && times.len() > 1000, "{arch:?}");
+        assert!(times[0].abs_diff(true_times().min().unwrap()) < 2000, "{arch:?}");
+        assert!(times[times.len() - 1].abs_diff(true_times().max().unwrap()) < 2000, "{arch:?}");
+    }
+}
+
+#[test]
+fn an_error_or_a_panic_in_one_thread_ends_them_all() {
+    let recording = Recording::random(Arch::X86_64, 2, CPUS);
+    let session = in_many_chunks(&recording);
+    let fail_in_round = |failing: usize, fail: fn() -> Error| {
+        let seen = AtomicUsize::new(0);
+        let each = || if seen.fetch_add(1, Ordering::Relaxed) == failing { Err(fail()) } else { Ok(()) };
+        session.rounds(Request::default(), || (), |(), _, _| each())
+    };
+    for round in 0..10 {
+        assert!(matches!(fail_in_round(round, || Error::Timeless("this")), Err(Error::Timeless("this"))));
+        assert!(catch_unwind(AssertUnwindSafe(|| fail_in_round(round, || panic!("on purpose")))).is_err());
+    }
+    assert!(matches!(session.pairs(|_, _| Err(Error::Timeless("this"))), Err(Error::Timeless("this"))));
+    assert!(catch_unwind(AssertUnwindSafe(|| session.pairs::<Error>(|_, _| panic!("on purpose")))).is_err());
+}
