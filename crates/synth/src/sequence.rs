@@ -112,7 +112,7 @@ impl<'a> Sequencer for Rounds<'a> {
 
     fn advance(&mut self, arrival: Option<Arrival>, round: &mut Round<'a>) -> Result<bool> {
         if let Some(Arrival { piece, horizon }) = arrival {
-            piece.into_iter().for_each(|piece| self.merger.push(piece));
+            piece.into_iter().for_each(|piece| self.merger.push(*piece));
             self.horizon = horizon;
         }
         Ok(self.fill(round))

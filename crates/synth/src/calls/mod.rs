@@ -202,7 +202,7 @@ impl<R: Replay> Sequencer for Replayer<'_, R> {
         let Self { session, merger, stacks, roles, replay } = self;
         let Some(Arrival { piece, horizon }) = arrival else { return Ok(false) };
         let is_last = piece.is_none();
-        piece.into_iter().for_each(|piece| merger.push(piece));
+        piece.into_iter().for_each(|piece| merger.push(*piece));
         while let Some(merged) = merger.next(horizon) {
             match merged {
                 Merged::Span(span) => replay.span(&span, stacks, roles, session),

@@ -9,7 +9,7 @@ use crate::piece::Piece;
 /// What a job brings to the ordered pass.
 pub(crate) struct Arrival {
     /// Nothing in the last one, which is there to finish up.
-    pub piece: Option<Piece>,
+    pub piece: Option<Box<Piece>>,
     /// A time up to which no later job has anything.
     pub horizon: u64,
 }

@@ -67,7 +67,7 @@ impl Session {
                 match task {
                     Task::Decode => {
                         let (number, decoded, horizon) = feed.next(&mut decoder, None);
-                        let piece = decoded.map(|decoded| Piece::new(decoded, self, &mut weights));
+                        let piece = decoded.map(|decoded| Box::new(Piece::new(decoded, self, &mut weights)));
                         board.arrive(number, Arrival { piece, horizon });
                     }
                     Task::Sequence { mut sequencer, arrival, number } => {
