@@ -17,20 +17,21 @@ use crate::timing::{best, milliseconds, on_capture, ours, silently};
 const BRANCHES: &str = "script --itrace=b -F +callindent";
 
 /// Our command lines, each with perf's for the same job.
-const AGAINST_PERF: [(&str, &str); 4] = [
+const AGAINST_PERF: [(&str, &str); 6] = [
     (BRANCHES, BRANCHES),
     ("script -F +callindent", "script -F +callindent"),
     ("script --itrace=i100ig", "script --itrace=i100ig"),
+    // perf 7.3's own --insn-trace does not end on the demo.
+    ("script --insn-trace", "script --itrace=i1i -F +insn,-event,-period"),
     ("report -g", "report --itrace=i100ig --stdio"),
+    ("dump", "report -D"),
 ];
 
-const UNMATCHED: [&str; 18] = [
-    "script --itrace=b -F +callindent -j1",
-    "script --insn-trace",
+const AGAINST_ONE_THREAD: [&str; 3] = [BRANCHES, "script -F +callindent", "stats"];
+
+const UNMATCHED: [&str; 14] = [
     "script --tail 1000",
-    "stats",
     "ftrace",
-    "dump",
     "archive -o out",
     "export --format csv -o out",
     "export --format jsonl -o out",
@@ -70,6 +71,10 @@ pub fn compare(folder: &Path, wanted: &dyn Fn(&str) -> bool) -> Result<()> {
     );
     for (line, perfs) in AGAINST_PERF {
         bench.row(line, || bench.time(ours(line, folder)), || bench.perf(perfs).map(Some));
+    }
+    for line in AGAINST_ONE_THREAD {
+        let on = |threads| bench.time(ours(&format!("{line} -j{threads}"), folder));
+        bench.row(&format!("{line} -j2"), || on(2), || Ok(Some(("`-j1`", on(1)?))));
     }
     bench.row("stats -j1", || bench.time(ours("stats -j1", folder)), || bench.decoder(&session));
     if matches!(session.capture().sources[0].protocol, Protocol::Pt(config) if !config.return_compression) {
@@ -126,7 +131,7 @@ impl Bench<'_> {
         let time = |perf| self.time(on_capture(perf, line, self.folder));
         let new = ("perf 7.3", time(peers::perf())?);
         // On Arm the old one has no call chains, and prints all branches whatever it is asked.
-        let old = line.starts_with("script") && !line.ends_with('g');
+        let old = !line.contains("--itrace=i");
         let old = old.then(|| time(Command::new(OLD_PERF)).ok()).flatten();
         Ok(old.map(|time| ("perf 6.1", time)).filter(|old| old.1 < new.1).unwrap_or(new))
     }
