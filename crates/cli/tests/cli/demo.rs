@@ -1,6 +1,6 @@
 //! The demo capture, which needs nothing from outside the repository.
 
-use crate::run::{assert_same_lines, demo, etmdecode, outcome, program, refusal};
+use crate::run::{assert_same_lines, assert_says, demo, etmdecode, outcome, program, refusal};
 
 #[test]
 fn both_decoders_print_the_same() {
@@ -33,4 +33,13 @@ fn completions_and_manual_pages_know_the_options() {
     assert!(outcome(program().arg("man").arg(folder.path())).success);
     let page = std::fs::read_to_string(folder.path().join("etmdecode-script.1")).unwrap();
     assert!(page.starts_with(['.', '\'']) && page.contains("itrace"));
+}
+
+#[test]
+fn an_option_that_only_perf_has_is_refused_without_a_guess() {
+    for (command, option, guess) in [("script", "--header", "--decoder"), ("report", "--tui", "--time")] {
+        let message = refusal(demo(), &format!("{command} {option}"));
+        assert_says(&message, &[option, "--help"]);
+        assert!(!message.contains(guess), "{message}");
+    }
 }
