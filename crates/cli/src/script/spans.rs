@@ -16,6 +16,9 @@ use super::page::{Page, SLACK};
 use super::pieces::BranchTexts;
 use super::sink::{Sink, WRITE_SIZE};
 
+/// How many times the size of a write a page may set aside for lines that could be long, and seldom are.
+const SPARE_WRITES: usize = 16;
+
 /// Where text goes, with what its look depends on.
 pub struct Target<'a> {
     pub page: &'a mut Page,
@@ -82,11 +85,7 @@ impl<'a> SpanPrinter<'a> {
                 indent(before[..before.len() - depths.len()].iter().copied().fold(0, u32::max)) as usize;
             let widest = to.layout.width.get().max(deepest);
             let longest = head.longest() + widest + 2 * texts.longest + Width::SPARE;
-            let count = match to.page.keeps_starts() {
-                true => 1,
-                false if lines.len() * widest <= WRITE_SIZE => lines.len(),
-                false => WRITE_SIZE.div_ceil(widest),
-            };
+            let count = if to.page.keeps_starts() { 1 } else { lines_at_once(lines.len(), widest, longest) };
             while let Some(some) = lines.split_off(..count.min(lines.len())).filter(|some| !some.is_empty()) {
                 let scribe = Scribe { columns, texts, head, layout: to.layout, timeline: &mut timeline };
                 to.page.add(some.len() * longest, |pen| scribe.copy(some, pen));
@@ -122,5 +121,26 @@ impl<'a> SpanPrinter<'a> {
             to.offer_if(position + 1 < positions.end)?;
         }
         Ok(())
+    }
+}
+
+/// How many of `lines` to copy in one go, if each takes about `usual` bytes and at most `longest`.
+#[inline]
+fn lines_at_once(lines: usize, usual: usize, longest: usize) -> usize {
+    let length = usual.max(longest / SPARE_WRITES);
+    if lines * length <= WRITE_SIZE { lines } else { WRITE_SIZE.div_ceil(length) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_very_long_name_does_not_set_room_aside_for_a_batch_of_them() {
+        assert_eq!(lines_at_once(BATCH, 96, 4 << 10), BATCH);
+        for longest in [64 << 10, 1 << 20, 64 << 20] {
+            let room = lines_at_once(BATCH, 96, longest) * longest;
+            assert!((longest..=longest + (4 << 20)).contains(&room), "{room} for {longest}");
+        }
     }
 }
