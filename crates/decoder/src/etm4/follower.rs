@@ -52,7 +52,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Follows `atoms`, and whatever plain packets `parser` has after them. `end` is the offset of its last byte.
+    /// Follows `atoms`, and whatever plain packets `parser` has after them. `end` is the offset after its bytes.
     pub fn atoms(&mut self, mut atoms: Outcomes, parser: &mut Parser<'a>, end: Option<u64>) {
         let mut nothing = Parser::new(&[], self.features);
         while !atoms.is_empty() {

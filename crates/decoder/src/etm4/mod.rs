@@ -81,7 +81,7 @@ struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
-    /// Acts on packets until only `leave` bytes remain. `end` is the offset of the parser's last byte.
+    /// Acts on packets until only `leave` bytes remain. `end` is the offset after the parser's bytes.
     fn read(&mut self, parser: &mut Parser<'a>, leave: usize, end: u64) -> Result<(), Interruption> {
         let speculates = self.features.max_speculation > 0;
         loop {

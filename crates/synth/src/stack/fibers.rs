@@ -9,7 +9,7 @@ use super::watcher::Watcher;
 /// The most stacks that one thread keeps parked. The oldest is given up first.
 pub const FIBER_LIMIT: usize = 1 << 14;
 /// How many returns after a switch can still show that another fiber was resumed.
-const DOUBT: usize = 32;
+const TELLING_RETURNS: usize = 32;
 /// How many stacks are examined for one switch.
 const CANDIDATES: usize = 64;
 
@@ -165,7 +165,7 @@ impl<T> Fibers<T> {
     fn remember(&mut self, frames: &Frames<T>) {
         let Switch { depth, backs, .. } = &mut self.latest;
         *depth = frames.depth() + backs.len();
-        backs.extend(frames.backs().take(DOUBT.saturating_sub(backs.len())));
+        backs.extend(frames.backs().take(TELLING_RETURNS.saturating_sub(backs.len())));
     }
 
     fn swap(&mut self, frames: &mut Frames<T>, next: Parked<T>) -> Parked<T> {

@@ -2,6 +2,7 @@
 
 mod clues;
 mod escape;
+mod exception;
 mod fibers;
 mod frames;
 mod pause;

@@ -1,4 +1,4 @@
-//! Exceptions, signals, and the stretches in which a thread is not followed.
+//! The stretches in which a thread is not followed, and where it goes on after them.
 
 use decoder::{Branch, Cause, Flags, Isa, Kind};
 use image::System;
@@ -16,12 +16,12 @@ const TRAMPOLINE_SIZE: u64 = 16;
 /// Where and why a thread stopped being followed.
 #[derive(Clone, Copy)]
 pub(super) struct Pause {
-    at: Place,
-    why: Why,
+    pub at: Place,
+    pub why: Why,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Why {
+pub(super) enum Why {
     /// It took an exception, and is due back at the same place.
     Exception,
     /// The trace stopped, and for all that is known only because a buffer ended.
@@ -47,57 +47,6 @@ impl<T> ThreadStack<T> {
         let pause = self.pause.get_or_insert(Pause { at, why: Why::Unseen });
         if pause.why == Why::Seam && cause != Cause::BufferEnd {
             pause.why = Why::Unseen;
-        }
-    }
-
-    /// Takes in an exception that interrupted code which was not being followed.
-    pub(super) fn unseen_exception(&mut self, back: u64) {
-        if let Some(pause) = self.pause.as_mut().filter(|pause| pause.at.address == back) {
-            pause.why = Why::Exception;
-        }
-    }
-
-    pub(super) fn exception(
-        &mut self,
-        branch: &Branch,
-        system: &System,
-        watcher: &mut impl Watcher<Data = T>,
-    ) {
-        let handler = Place::target(branch);
-        // With no code on either side, the return would never be seen.
-        if !branch.ends_trace() && !handler.has_code(system) && is_imageless(Place::after(branch), system) {
-            return self.pause(Cause::NoImage, Place::after(branch));
-        }
-        let back = match self.pause.take() {
-            // It was taken in place of the return from another.
-            Some(Pause { at, why: Why::Exception }) if branch.end == 0 => at,
-            _ => Place::after(branch),
-        };
-        if branch.ends_trace() {
-            self.pause = Some(Pause { at: back, why: Why::Exception });
-        } else {
-            self.frames.push(Entry::Exception, handler, back, watcher);
-        }
-    }
-
-    pub(super) fn exception_return(
-        &mut self,
-        branch: &Branch,
-        system: &System,
-        watcher: &mut impl Watcher<Data = T>,
-    ) {
-        let to = Place::target(branch);
-        let is_seen = !branch.ends_trace() && to.address != 0;
-        let pause = match self.leave_exception(to, watcher) {
-            Some(pause) => pause,
-            None if !is_seen => Pause { at: Place::default(), why: Why::Gone },
-            // The kernel also does this to serialise the processor.
-            None if to.is_kernel() => Pause { at: Place::source(branch), why: Why::Unseen },
-            None => return self.surface(Exit::Return, to, watcher),
-        };
-        self.pause = Some(pause);
-        if is_seen {
-            self.resume(to, branch.isa, system, watcher);
         }
     }
 
@@ -180,26 +129,21 @@ impl<T> ThreadStack<T> {
     }
 
     /// Goes on at `to`, further out than any frame.
-    fn surface(&mut self, exit: Exit, to: Place, watcher: &mut impl Watcher<Data = T>) {
+    pub(super) fn surface(&mut self, exit: Exit, to: Place, watcher: &mut impl Watcher<Data = T>) {
         match self.doubt {
             Some(Doubt::Exec) => self.restart(to, watcher),
             _ => self.frames.reveal(exit, to, watcher),
         }
     }
 
-    /// Closes the innermost exception that can return to `to`, if its start was seen.
-    fn leave_exception(&mut self, to: Place, watcher: &mut impl Watcher<Data = T>) -> Option<Pause> {
-        let depth = self.frames.all.iter().rposition(|frame| {
-            frame.entry == Entry::Exception && (to.address == 0 || frame.back.is_kernel() == to.is_kernel())
-        })?;
-        let at = self.frames.all[depth].back;
-        self.frames.unwind(depth, Exit::Unwound, watcher);
-        self.frames.pop(Exit::Return, watcher);
-        Some(Pause { at, why: Why::Exception })
-    }
-
     /// Finds the place of `to` in the stack, after trace that was off or code that has no image.
-    fn rejoin(&mut self, pause: Pause, to: Place, system: &System, watcher: &mut impl Watcher<Data = T>) {
+    pub(super) fn rejoin(
+        &mut self,
+        pause: Pause,
+        to: Place,
+        system: &System,
+        watcher: &mut impl Watcher<Data = T>,
+    ) {
         let (is_seam, is_entry) = (pause.why == Why::Seam, to.is_entry(system));
         let stays = is_in_same_function(pause.at, to, system);
         if self.frames.top().1.address == to.address && !(is_seam && stays) {
@@ -221,28 +165,14 @@ impl<T> ThreadStack<T> {
             }
         }
     }
-
-    /// The thread was due back at `back` from an exception, whose handler sent it to `to`.
-    fn divert(&mut self, back: Place, to: Place, system: &System, watcher: &mut impl Watcher<Data = T>) {
-        if self.is_bare || self.fibers.waits_at(to.address) {
-            self.switch_stacks(back, to, watcher);
-        } else if system_call_before(back, system) == Some(SystemCall::SignalReturn) {
-            // The start of the handler was not seen, so the trampoline stands in for the interrupted code.
-            self.frames.replace(to, watcher);
-        } else if !to.is_kernel() && to.function(system).is_none_or(|function| function.start == to.address) {
-            self.frames.push(Entry::Signal, to, back, watcher);
-        } else if !to.is_kernel() && !is_in_same_function(back, to, system) {
-            self.rejoin(Pause { at: back, why: Why::Unseen }, to, system, watcher);
-        }
-    }
 }
 
 /// Whether an exception's return address has no code. Straight after a branch its mapping is that of the
 /// branch, which need not hold it.
-fn is_imageless(back: Place, system: &System) -> bool {
+pub(super) fn is_imageless(back: Place, system: &System) -> bool {
     back.region.is_none_or(|region| system.dso(region).file().is_none() && !back.has_code(system))
 }
 
-fn is_in_same_function(one: Place, other: Place, system: &System) -> bool {
+pub(super) fn is_in_same_function(one: Place, other: Place, system: &System) -> bool {
     other.function(system).is_some_and(|function| function.contains(&one.address))
 }
