@@ -63,11 +63,18 @@ pub(crate) struct Merger<'a> {
     held: usize,
     /// Interpolated times are put in order only in steps of this many nanoseconds, which keeps spans long.
     resolution: NonZeroU64,
+    longest_span: usize,
 }
 
 impl<'a> Merger<'a> {
     pub fn new(session: &'a Session, resolution: NonZeroU64) -> Self {
-        Self { session, lanes: Vec::new(), heads: BinaryHeap::new(), held: 0, resolution }
+        let (lanes, heads) = Default::default();
+        Self { session, lanes, heads, held: 0, resolution, longest_span: LONGEST_SPAN }
+    }
+
+    /// Cuts spans at `branches`, if that is shorter than usual. The order stays the same.
+    pub fn with_longest_span(self, branches: usize) -> Self {
+        Self { longest_span: branches.clamp(1, LONGEST_SPAN), ..self }
     }
 
     pub fn push(&mut self, mut piece: Piece) {
@@ -163,7 +170,7 @@ impl<'a> Merger<'a> {
         }
         let (start, stretch) = (lane.position, lane.stretch);
         let next_event = piece.batch.events.get(lane.event).map_or(usize::MAX, |at| at.position);
-        let mut end = next_event.min(piece.batch.branches.len()).min(start + LONGEST_SPAN);
+        let mut end = next_event.min(piece.batch.branches.len()).min(start + self.longest_span);
         if piece.timing != Timing::None {
             let rival = match piece.is_interpolated {
                 true => {
@@ -176,7 +183,7 @@ impl<'a> Merger<'a> {
             };
             let complete = if time < complete_from { complete_from - 1 } else { u64::MAX };
             let last = rival.min(limit).min(complete).min(filter.same_until(time));
-            let last = piece.times.last_within(stretch, end, last);
+            let last = piece.times.last_within(stretch, start..end, last);
             end = end.min(piece.times.end(last));
             lane.stretch = last + usize::from(end == piece.times.end(last));
             lane.now = piece.times.values[last];

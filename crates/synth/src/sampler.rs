@@ -11,6 +11,9 @@ use crate::catalog::Weights;
 use crate::stack::Owner;
 use crate::{PerBranch, Place, Session, Span};
 
+/// About how many instructions run from one taken branch to the next.
+const USUAL_RUN: u64 = 8;
+
 /// How often to sample an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Period {
@@ -29,6 +32,22 @@ pub struct Sampling {
     pub call_chain: usize,
     /// The most branches in a branch stack; 0 for none.
     pub branch_stack: usize,
+}
+
+impl Sampling {
+    /// The most bytes that one sample takes.
+    pub(crate) fn sample_size(self) -> usize {
+        let places = self.call_chain.saturating_add(self.branch_stack.saturating_mul(2));
+        places.saturating_mul(size_of::<Place>()).saturating_add(size_of::<InstructionSample>())
+    }
+
+    /// How many branches of ordinary code give no more than `samples`.
+    pub(crate) fn branches_for(self, samples: usize) -> usize {
+        match self.period {
+            Period::Instructions(period) => (period.saturating_mul(samples as u64) / USUAL_RUN) as usize,
+            Period::Nanoseconds(_) => samples,
+        }
+    }
 }
 
 /// One sampled instruction.

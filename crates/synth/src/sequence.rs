@@ -16,6 +16,8 @@ use crate::{
 /// A round is handed on once it has this many branches or this many items.
 const MOST_BRANCHES: usize = 1 << 14;
 const MOST_ITEMS: usize = 1 << 12;
+/// It has fewer items if its samples could otherwise take more than this.
+const MOST_SAMPLE_BYTES: usize = 4 << 20;
 
 /// What a caller wants in its rounds. Gaps and other happenings are always there.
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +80,7 @@ struct Rounds<'a> {
     request: Request,
     merger: Merger<'a>,
     horizon: u64,
+    most_items: usize,
     stacks: Stacks<'a, ()>,
     roles: Roles,
     sampler: Option<Sampler<'a>>,
@@ -134,11 +137,18 @@ impl<'a> Rounds<'a> {
         let recorded = recorded.skip_while(|(at, _)| {
             at.0 < session.tail().complete_from && matches!(session.timing(), Timing::Real(_))
         });
+        let (mut merger, mut most_items) = (Merger::new(session, request.resolution), MOST_ITEMS);
+        if let Some(sampling) = request.instructions {
+            most_items = (MOST_SAMPLE_BYTES / sampling.sample_size()).clamp(1, MOST_ITEMS);
+            // All the samples of a span go into one round.
+            merger = merger.with_longest_span(sampling.branches_for(most_items));
+        }
         Self {
             session,
             request,
-            merger: Merger::new(session, request.resolution),
+            merger,
             horizon: 0,
+            most_items,
             stacks: Stacks::new(session),
             roles: Roles::default(),
             sampler: request.instructions.map(|sampling| Sampler::new(session, sampling)),
@@ -151,7 +161,7 @@ impl<'a> Rounds<'a> {
         round.items.clear();
         round.depths.clear();
         let (horizon, held) = (self.horizon, self.merger.held());
-        while round.items.len() < MOST_ITEMS && held - self.merger.held() < MOST_BRANCHES {
+        while round.items.len() < self.most_items && held - self.merger.held() < MOST_BRANCHES {
             // With no common clock, the kernel's records come first.
             let is_real = matches!(self.session.timing(), Timing::Real(_));
             let recorded = self

@@ -1,5 +1,7 @@
 //! The times of a batch's branches.
 
+use std::ops::Range;
+
 use decoder::Batch;
 
 use super::{Timing, floor, spread};
@@ -57,10 +59,12 @@ impl Times {
         first + leading(&self.ends[first..], |&end| end as usize <= position)
     }
 
-    /// The last stretch from `first` on that starts before position `end` and is no later than `time`, or else `first`.
+    /// The last stretch of `positions` that is no later than `time`, or else `first`, which they start in.
     #[inline]
-    pub fn last_within(&self, first: usize, end: usize, time: u64) -> usize {
-        let later = &self.values[first + 1..end.clamp(first + 1, self.values.len())];
+    pub fn last_within(&self, first: usize, positions: Range<usize>, time: u64) -> usize {
+        // No stretch is empty, so a short span need not look at the rest of its batch.
+        let (end, beyond) = (positions.end, first + positions.len());
+        let later = &self.values[first + 1..beyond.min(self.values.len())];
         let last = match later {
             [next, ..] if *next <= time => first + leading(later, |&value| value <= time),
             _ => return first,
@@ -96,5 +100,34 @@ impl<'a> Timeline<'a> {
             (self.ends, self.values) = (later, &self.values[1..]);
         }
         self.timing.shown(*self.values.get(if self.ends.is_empty() { position } else { 0 })?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use decoder::{At, BranchId};
+
+    use super::*;
+
+    #[test]
+    fn stretches_agree_with_a_time_for_each_branch() {
+        // Stamps come several at a place, far apart, and at both ends.
+        let positions = (0..40).map(|index| index * index % 61).chain([0, 60, 60]);
+        let mut stamps: Vec<_> = positions.map(|position| At { position, value: 0 }).collect();
+        stamps.sort_by_key(|stamp| stamp.position);
+        stamps.iter_mut().zip(0..).for_each(|(stamp, index)| stamp.value = index / 2);
+        let time_at = |position| stamps.iter().rfind(|stamp| stamp.position <= position).unwrap().value;
+        let branches = vec![BranchId::default(); 60];
+        let times = Times::stepped(&Batch { branches, stamps: stamps.clone(), ..Batch::default() }, 0);
+        for start in 0..60 {
+            let first = times.stretch(0, start);
+            assert_eq!(times.values[first], time_at(start));
+            for (end, time) in (start + 1..=60).flat_map(|end| (time_at(start)..23).map(move |it| (end, it)))
+            {
+                let expected = (start..end).find(|&position| time_at(position) > time).unwrap_or(end);
+                let last = times.last_within(first, start..end, time);
+                assert_eq!((times.end(last).min(end), last), (expected, times.stretch(0, expected - 1)));
+            }
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use etmdecode_synth::{Error, Gate, Item, Options, Request, Session};
+use etmdecode_synth::{Error, Gate, Item, Options, Period, Request, Sampling, Session};
 use simulator::Arch;
 
 use crate::decoding::{ARCHS, Recording};
@@ -63,4 +63,31 @@ fn an_error_or_a_panic_in_one_thread_ends_them_all() {
     }
     assert!(matches!(session.pairs(|_, _| Err(Error::Timeless("this"))), Err(Error::Timeless("this"))));
     assert!(catch_unwind(AssertUnwindSafe(|| session.pairs::<Error>(|_, _| panic!("on purpose")))).is_err());
+}
+
+#[test]
+fn a_long_branch_stack_on_every_instruction_comes_in_small_rounds() {
+    for arch in ARCHS {
+        let recording = Recording::random(arch, 3, "--blocks 2000");
+        let session = recording.open(recording.options());
+        let sampling = Sampling { period: Period::Instructions(1), call_chain: 0, branch_stack: 1024 };
+        let (all, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let size = |item: &Item| match item {
+            Item::Instruction(sample) => size_of_val(sample.branch_stack.as_slice()),
+            _ => 0,
+        };
+        let outcome = session.rounds(
+            Request { instructions: Some(sampling), ..Request::default() },
+            || (),
+            |(), round, _| {
+                let bytes = round.items.iter().map(size).sum();
+                all.fetch_add(bytes, Ordering::Relaxed);
+                most.fetch_max(bytes, Ordering::Relaxed);
+                Ok::<_, Error>(())
+            },
+        );
+        outcome.unwrap();
+        let (all, most) = (all.into_inner(), most.into_inner());
+        assert!(all > 32 << 20 && most < 16 << 20, "{arch:?}: {most} of {all} bytes");
+    }
 }
