@@ -15,13 +15,15 @@ pub(crate) struct Times {
     pub values: Vec<u64>,
     /// The position after each stretch, or nothing if every branch is a stretch of its own.
     ends: Vec<u32>,
+    goes_back: bool,
 }
 
 impl Times {
     /// For a protocol whose timestamps date what follows them.
     pub fn stepped(batch: &Batch, start: u64) -> Self {
         let room = batch.stamps.len() + 1;
-        let mut times = Self { values: Vec::with_capacity(room), ends: Vec::with_capacity(room) };
+        let mut times =
+            Self { values: Vec::with_capacity(room), ends: Vec::with_capacity(room), goes_back: false };
         let mut add = |end: usize, time| {
             let end = end.min(batch.branches.len()) as u32;
             if end > times.ends.last().copied().unwrap_or(0) {
@@ -32,7 +34,9 @@ impl Times {
         let mut now = batch.stamps.first().map_or(start, |stamp| stamp.value);
         for stamp in &batch.stamps {
             add(stamp.position, now);
-            now = floor(now, stamp.value).max(stamp.value);
+            let next = floor(now, stamp.value).max(stamp.value);
+            times.goes_back |= next < now;
+            now = next;
         }
         add(usize::MAX, now);
         times
@@ -41,7 +45,7 @@ impl Times {
     /// For a protocol whose timestamps date the instruction before them. Damaged ones are dropped from `batch`.
     pub fn interpolated(batch: &mut Batch, weights: &Weights, start: u64) -> Self {
         spread::drop_wild(&mut batch.stamps);
-        Self { values: spread::interpolated(batch, weights, start), ends: Vec::new() }
+        Self { values: spread::interpolated(batch, weights, start), ..Self::default() }
     }
 
     /// The position after `stretch`.
@@ -60,13 +64,15 @@ impl Times {
     }
 
     /// The last stretch of `positions` that is no later than `time`, or else `first`, which they start in.
+    ///
+    /// Times that go back cannot be searched, so then it is always `first`.
     #[inline]
     pub fn last_within(&self, first: usize, positions: Range<usize>, time: u64) -> usize {
         // No stretch is empty, so a short span need not look at the rest of its batch.
         let (end, beyond) = (positions.end, first + positions.len());
         let later = &self.values[first + 1..beyond.min(self.values.len())];
         let last = match later {
-            [next, ..] if *next <= time => first + leading(later, |&value| value <= time),
+            [next, ..] if *next <= time && !self.goes_back => first + leading(later, |&value| value <= time),
             _ => return first,
         };
         if self.end(last - 1) < end { last } else { self.stretch(first, end - 1) }
@@ -128,6 +134,18 @@ mod tests {
                 let last = times.last_within(first, start..end, time);
                 assert_eq!((times.end(last).min(end), last), (expected, times.stretch(0, expected - 1)));
             }
+        }
+    }
+
+    #[test]
+    fn a_damaged_timestamp_shares_no_span_with_sound_ones() {
+        let (sound, wild) = (1 << 30, 1 << 40);
+        for values in [[sound, sound + 1, wild, sound + 2], [sound, sound + 1, 0, sound + 2]] {
+            let stamps = (0..).zip(values).map(|(position, value)| At { position, value }).collect();
+            let branches = vec![BranchId::default(); 4];
+            let times = Times::stepped(&Batch { branches, stamps, ..Batch::default() }, 0);
+            assert!(times.last_within(0, 0..4, sound + 2) < 2, "{values:?}");
+            assert_eq!(times.last_within(2, 2..4, wild), 2, "{values:?}");
         }
     }
 }

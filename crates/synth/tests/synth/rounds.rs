@@ -68,7 +68,7 @@ fn an_error_or_a_panic_in_one_thread_ends_them_all() {
 #[test]
 fn a_long_branch_stack_on_every_instruction_comes_in_small_rounds() {
     for arch in ARCHS {
-        let recording = Recording::random(arch, 3, "--blocks 2000");
+        let recording = Recording::random(arch, 3, "");
         let session = recording.open(recording.options());
         let sampling = Sampling { period: Period::Instructions(1), call_chain: 0, branch_stack: 1024 };
         let (all, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
