@@ -14,7 +14,7 @@ use follower::Follower;
 pub(crate) use listing::list;
 use packet::{Malformed, Packet};
 use parser::{Parser, synced};
-pub(crate) use speculation::DEPTH_LIMIT;
+pub(crate) use speculation::SPECULATION_LIMIT;
 use speculation::{Overrun, Speculation};
 pub(crate) use split::{first_timestamp, split};
 

@@ -7,7 +7,7 @@ use super::packet::Packet;
 use crate::graph::Outcomes;
 
 /// The deepest speculation that is believed. Real trace units stay below a few hundred.
-pub(crate) const DEPTH_LIMIT: u32 = 1 << 10;
+pub(crate) const SPECULATION_LIMIT: u32 = 1 << 10;
 /// The most packets that are held back, since each cancel or mispredict may look at them all.
 const HELD_LIMIT: usize = 1 << 12;
 
@@ -34,7 +34,7 @@ impl Speculation {
     /// Starts at a sync point that follows `unseen` uncommitted elements.
     pub fn restart(&mut self, unseen: u32) {
         *self = Self::default();
-        (0..unseen.min(DEPTH_LIMIT)).for_each(|_| self.push_p0(Packet::Ignore));
+        (0..unseen.min(SPECULATION_LIMIT)).for_each(|_| self.push_p0(Packet::Ignore));
     }
 
     /// Takes a packet, and adds those that have become certain to `certain`.
@@ -78,7 +78,10 @@ impl Speculation {
             _ => self.elements.push_back(Element::Other(packet)),
         }
         let complete = self.depth - u32::from(self.incomplete);
-        self.commit(commit.max(complete.saturating_sub(features.max_speculation.min(DEPTH_LIMIT))), certain)?;
+        self.commit(
+            commit.max(complete.saturating_sub(features.max_speculation.min(SPECULATION_LIMIT))),
+            certain,
+        )?;
         self.cancel(cancel)?;
         if mispredict { self.mispredict() } else { Ok(()) }
     }

@@ -29,7 +29,7 @@ use opencsd_sys::{
     _ocsd_etmv4_i_pkt_type_ETM4_PKT_I_TRACE_INFO as TRACE_INFO, ocsd_etmv4_i_pkt,
 };
 
-use crate::etm4::DEPTH_LIMIT;
+use crate::etm4::SPECULATION_LIMIT;
 
 #[derive(Default)]
 pub(super) struct Guard {
@@ -58,7 +58,7 @@ impl Guard {
         match packet.type_ {
             FIRST_WITH_CONTEXT..=LAST_WITH_CONTEXT | FIRST_ADDRESS..=LAST_ADDRESS | DISCARD | OVERFLOW => {}
             CONTEXT | IGNORE | A_SYNC | CUT_SHORT => self.is_address_due = was_due,
-            TRACE_INFO => return packet.curr_spec_depth <= if was_due { 0 } else { DEPTH_LIMIT },
+            TRACE_INFO => return packet.curr_spec_depth <= if was_due { 0 } else { SPECULATION_LIMIT },
             _ if was_due => return false,
             FIRST_ATOMS..=LAST_ATOMS => self.exposed <<= packet.atom.num,
             kind @ (EXCEPTION | Q)

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::element::{self, Element};
 use super::guard::Guard;
-use crate::etm4::DEPTH_LIMIT;
+use crate::etm4::SPECULATION_LIMIT;
 use crate::{Cause, Location};
 
 /// OpenCSD keeps its trees and its error log in globals that it does not lock.
@@ -151,7 +151,7 @@ impl Tree {
                 };
                 let (reg_idr0, reg_idr1, reg_idr2) = (config.idr0, config.idr1, config.idr2);
                 // OpenCSD would take a huge depth for a negative one, and commit an exception before its address.
-                let reg_idr8 = config.idr8.min(DEPTH_LIMIT);
+                let reg_idr8 = config.idr8.min(SPECULATION_LIMIT);
                 let (reg_configr, reg_traceidr, core_prof) = (config.configr, ID, profile(config.profile));
                 match config.devarch {
                     Some(reg_devarch) => tree.add(
