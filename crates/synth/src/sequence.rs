@@ -104,7 +104,14 @@ impl Session {
             return Err(Error::Timeless("a sampling period in units of time").into());
         }
         self.in_order(Pass::Only, Rounds::new(self, request), start, |state, round, ticket| {
-            if round.items.is_empty() { Ok(()) } else { consume(state, round, ticket) }
+            if !round.items.is_empty() {
+                consume(state, round, &ticket)?;
+            }
+            // No other thread has to wait while the round's memory is freed.
+            drop(ticket);
+            round.items.clear();
+            round.depths.clear();
+            Ok(())
         })
     }
 }
@@ -156,10 +163,8 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// Fills `round` with what happened next, and returns whether there is more before the horizon.
+    /// Fills the empty `round` with what happened next, and returns whether there is more before the horizon.
     fn fill(&mut self, round: &mut Round<'a>) -> bool {
-        round.items.clear();
-        round.depths.clear();
         let (horizon, held) = (self.horizon, self.merger.held());
         while round.items.len() < self.most_items && held - self.merger.held() < MOST_BRANCHES {
             // With no common clock, the kernel's records come first.

@@ -55,7 +55,7 @@ impl Session {
         pass: Pass,
         sequencer: Q,
         start: impl Fn() -> S + Sync,
-        consume: impl Fn(&mut S, &Q::Round, &Ticket) -> Result<(), E> + Sync,
+        consume: impl Fn(&mut S, &mut Q::Round, Ticket) -> Result<(), E> + Sync,
     ) -> Result<Summary, E> {
         let (feed, gates) = (Feed::new(self, pass), Gates::default());
         let board = Board::new(sequencer, LEAD * self.threads());
@@ -74,8 +74,7 @@ impl Session {
                         let ticket = gates.ticket(number);
                         let has_more = sequencer.advance(arrival, &mut round)?;
                         board.release(sequencer, has_more);
-                        consume(&mut state, &round, &ticket)?;
-                        drop(ticket);
+                        consume(&mut state, &mut round, ticket)?;
                         board.end_round();
                     }
                 }
