@@ -19,6 +19,12 @@ pub struct Batch {
     pub cycles: Vec<At<u32>>,
 }
 
+/// Whether time goes back so far, in nanoseconds, that what came `before` must have been damaged.
+#[inline]
+pub fn is_wild_step(before: u64, after: u64) -> bool {
+    before.saturating_sub(after) > 100_000
+}
+
 /// Something with its place among the branches of a [`Batch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct At<T> {

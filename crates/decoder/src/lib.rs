@@ -21,7 +21,7 @@ mod return_stack;
 mod traced;
 mod walker;
 
-pub use batch::{At, Batch, Cause, Event, Gap, Notice, Report};
+pub use batch::{At, Batch, Cause, Event, Gap, Notice, Report, is_wild_step};
 pub use branch::{Branch, BranchId, BranchTable, Class, Flags, Kind};
 pub use chunk::{Chunk, Decoder, Ending, Engine, Split};
 pub use frames::{Deformatter, Progress};

@@ -5,7 +5,9 @@ use rustc_hash::FxHashMap;
 
 use crate::graph::Surroundings;
 use crate::isa::Location;
-use crate::{At, Batch, Branch, BranchId, Cause, Context, Event, Flags, Gap, Kind, Notice, Scope, View};
+use crate::{
+    At, Batch, Branch, BranchId, Cause, Context, Event, Flags, Gap, Kind, Notice, Scope, View, is_wild_step,
+};
 
 /// Whether execution is being followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -159,9 +161,8 @@ impl<'a> Recorder<'a> {
     /// Records a timestamp, and returns the new scope if time has ended the old one.
     pub fn stamp(&mut self, time: u64) -> Option<Scope> {
         self.batch.stamps.push(self.here(time));
-        // After a step back this long, the scope may be that of a damaged timestamp.
-        const WILD: u64 = 100_000;
-        let is_fresh = self.time.replace(time).is_none_or(|last| last.saturating_sub(time) > WILD);
+        // After a wild step, the scope may be that of a damaged timestamp.
+        let is_fresh = self.time.replace(time).is_none_or(|last| is_wild_step(last, time));
         (is_fresh || time >= self.scope.until).then(|| self.around.traced.scope(&self.context, self.time))
     }
 

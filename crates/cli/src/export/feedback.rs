@@ -10,8 +10,7 @@ use synth::Session;
 
 use super::Exported;
 use super::profile::{Binary, by_binary};
-use crate::output::Append;
-use crate::output::warn;
+use crate::output::{Append, warn};
 
 /// The digits of a build ID, to which simpleperf pads shorter ones.
 const BUILD_ID_DIGITS: usize = 40;

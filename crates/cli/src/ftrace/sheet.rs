@@ -6,8 +6,7 @@ use std::io::{self, Write};
 use decoder::Event;
 use synth::{Happening, Instant};
 
-use crate::output;
-use crate::output::{Append, overwrite_digits};
+use crate::output::{self, Append, overwrite_digits};
 
 /// Small enough to stay in the cache.
 const BATCH: usize = 64 << 10;

@@ -53,32 +53,35 @@ impl<'a> Parser<'a> {
         (self.position, self.last_ip) = (plain.position, plain.last_ip);
     }
 
+    #[inline(always)]
+    fn read_plain<T>(&mut self, read: impl FnOnce(&mut Plain<'a>) -> T) -> T {
+        let mut plain = self.plain();
+        let value = read(&mut plain);
+        self.catch_up(plain);
+        value
+    }
+
     /// Takes as many short TNT packets and PADs as come next and fit.
     #[inline]
     pub(super) fn outcomes(&mut self) -> Outcomes {
-        let mut plain = self.plain();
-        let outcomes = plain.outcomes();
-        self.catch_up(plain);
-        outcomes
+        self.read_plain(Plain::outcomes)
     }
 
     /// Takes the next packet if it is a plain CYC or MTC.
     #[inline]
     pub(super) fn tick(&mut self) -> Option<Packet> {
-        let mut plain = self.plain();
-        let tick = plain.tick();
-        self.catch_up(plain);
-        tick
+        self.read_plain(Plain::tick)
     }
 
     /// The next packet, or one a little later if only plain TNT packets and a TIP come between.
     #[inline]
     pub(super) fn skim(&mut self) -> Option<Packet> {
-        let mut plain = self.plain();
-        plain.outcomes();
-        plain.peek_target().into_iter().for_each(|target| plain.take_target(target));
-        self.catch_up(plain);
-        self.tick().or_else(|| self.next())
+        let tick = self.read_plain(|plain| {
+            plain.outcomes();
+            plain.peek_target().into_iter().for_each(|target| plain.take_target(target));
+            plain.tick()
+        });
+        tick.or_else(|| self.next())
     }
 
     /// The packet that `window` starts with, and its size.

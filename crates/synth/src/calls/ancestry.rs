@@ -10,6 +10,8 @@ pub(super) struct Ancestry {
     /// Each function with the number of its stack.
     revealed: Vec<(u64, Place)>,
     stacks: u64,
+    /// Room for the depths of a span, which this pass has no use for.
+    depths: Vec<u32>,
 }
 
 impl Ancestry {
@@ -46,6 +48,9 @@ impl Replay for Ancestry {
     type Error = Error;
 
     fn span(&mut self, span: &Span, stacks: &mut Stacks<u64>, roles: &mut Roles, session: &Session) {
-        stacks.enter(span, self).apply_all(span, &mut Vec::new(), roles, session, self);
+        let mut depths = std::mem::take(&mut self.depths);
+        stacks.enter(span, self).apply_all(span, &mut depths, roles, session, self);
+        depths.clear();
+        self.depths = depths;
     }
 }

@@ -151,22 +151,23 @@ impl<T> Frames<T> {
     /// function. This finds one that the function took over by a tail call, which [`find`](Self::find) cannot.
     pub fn find_by_code(&self, target: Place, isa: Isa, system: &System) -> Option<usize> {
         let exits = LazyCell::new(|| jumps_out_of(target, isa, system));
-        let mut pairs = self.all.windows(2).enumerate().rev().take(CASUAL_REACH);
         let waits_in_part = |Frame { back, .. }: &Frame<T>| {
             let part = Place { address: back.address.wrapping_sub(1), ..*back }.function(system);
             part.is_some_and(|part| exits.iter().any(|exit| part.contains(exit)))
         };
-        let is_it =
-            |pair: &[Frame<T>]| pair[0].calls & call_bit(target.address) != 0 && waits_in_part(&pair[1]);
-        pairs.find(|(_, pair)| is_it(pair)).map(|(depth, _)| depth)
+        self.innermost(CASUAL_REACH, |frame, callee| {
+            frame.calls & call_bit(target.address) != 0 && waits_in_part(callee)
+        })
+    }
+
+    /// The depth of the innermost frame, among `reach` that wait, of which `holds` is true with its callee.
+    fn innermost(&self, reach: usize, holds: impl Fn(&Frame<T>, &Frame<T>) -> bool) -> Option<usize> {
+        let mut pairs = self.all.windows(2).enumerate().rev().take(reach);
+        pairs.find(|(_, pair)| holds(&pair[0], &pair[1])).map(|(depth, _)| depth)
     }
 
     fn search(&self, target: Place, evidence: Evidence, reach: usize, system: &System) -> Option<usize> {
         let function = target.function(system).unwrap_or(target.address..target.address.saturating_add(1));
-        let innermost = |holds: &dyn Fn(&Frame<T>, &Frame<T>) -> bool| {
-            let pairs = self.all.windows(2).enumerate().rev().take(reach);
-            pairs.filter(|(_, pair)| holds(&pair[0], &pair[1])).map(|(depth, _)| depth).next()
-        };
         // A call may be its function's last instruction, and an interrupt may come before the first.
         let inside = |callee: &Frame<T>| {
             function.contains(&callee.back.address.wrapping_sub((callee.entry == Entry::Call).into()))
@@ -174,8 +175,9 @@ impl<T> Frames<T> {
         let lands = |Frame { back, .. }: &Frame<T>| {
             back.region.and_then(|region| system.landing_pad(region, back.address)) == Some(target.address)
         };
-        let exact =
-            innermost(&|_, callee| callee.back.address == target.address || inside(callee) && lands(callee));
+        let exact = self.innermost(reach, |_, callee| {
+            callee.back.address == target.address || inside(callee) && lands(callee)
+        });
         if evidence == Evidence::Exact {
             return exact;
         }
@@ -186,9 +188,9 @@ impl<T> Frames<T> {
                 && (inside(callee) || frame.entered == function.start as u32)
         };
         exact
-            .or_else(|| innermost(&called))
-            .or_else(|| innermost(&|_, callee| inside(callee)))
-            .or_else(|| innermost(&|_, callee| lands(callee)))
+            .or_else(|| self.innermost(reach, called))
+            .or_else(|| self.innermost(reach, |_, callee| inside(callee)))
+            .or_else(|| self.innermost(reach, |_, callee| lands(callee)))
     }
 }
 

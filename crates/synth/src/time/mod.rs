@@ -7,9 +7,6 @@ use capture::{Capture, Clock, TimeConv};
 pub use times::Timeline;
 pub(crate) use times::Times;
 
-/// Time that goes back by more than this many nanoseconds shows that what came before was damaged.
-const WILD: u64 = 100_000;
-
 /// What to make of the timestamps in a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Timestamps {
@@ -79,5 +76,5 @@ impl Timing {
 
 /// The time that `time` must not precede, given that `latest` has been seen.
 pub(crate) fn floor(latest: u64, time: u64) -> u64 {
-    if latest.saturating_sub(time) > WILD { 0 } else { latest }
+    if decoder::is_wild_step(latest, time) { 0 } else { latest }
 }

@@ -6,8 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::{COLUMNS, Kind, NULL, Row, Table};
-use crate::output::Append;
-use crate::output::formula_guard;
+use crate::output::{Append, formula_guard};
 
 /// Lines of cells, with what sets one text format apart from another.
 pub struct Text {
