@@ -11,7 +11,7 @@ use capture::perf::{
 use capture::{Change, Comm, Cpu, Etm4Config, Map, Origin, Pid, Protocol, Tid, TraceId};
 use tempfile::TempDir;
 
-use crate::run::{Outcome, command, outcome};
+use crate::run::{Outcome, command, outcome, squeeze};
 
 pub const FSYNC: &[u8] = b"\xff\xff\xff\x7f";
 
@@ -42,7 +42,7 @@ impl Bench {
     pub fn lines(&self, input: &str, line: &str) -> Vec<String> {
         let Outcome { success, stdout, stderr } = self.run(input, line);
         assert!(success, "`{line}` failed: {stderr}");
-        stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+        stdout.lines().map(squeeze).collect()
     }
 
     /// The messages of a run that must fail.

@@ -72,3 +72,8 @@ pub fn assert_same_lines(ours: &str, expected: &str) {
         }
     }
 }
+
+/// The words of `line` with single spaces between them.
+pub fn squeeze(line: &str) -> String {
+    line.split_whitespace().collect::<Vec<_>>().join(" ")
+}

@@ -8,7 +8,7 @@ use capture::{Change, Comm, Cpu, Map, Mode, Pid, Sample, Tid, tracepoint};
 use simulator::peers;
 use tempfile::TempDir;
 
-use crate::run::{Outcome, command, outcome};
+use crate::run::{Outcome, command, outcome, squeeze};
 
 const TEXT: u64 = 0xffff_ffff_8100_0000;
 const KERNEL_MARKER: u64 = -128i64 as u64;
@@ -185,5 +185,5 @@ impl Sampled {
 /// The lines that are not blank or comments, with single spaces.
 pub fn content(text: &str) -> Vec<String> {
     let lines = text.lines().filter(|line| !line.starts_with('#') && !line.trim().is_empty());
-    lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    lines.map(squeeze).collect()
 }

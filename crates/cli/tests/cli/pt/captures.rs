@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use simulator::peers;
 
-use super::trace::squeeze;
-use crate::run::{Outcome, assert_same_lines, command, outcome};
+use crate::run::{Outcome, assert_same_lines, command, outcome, squeeze};
 
 const CALLINDENT: &str = "-F +callindent,+flags";
 const BRANCHES: &str = "-F comm,tid,ip,sym,symoff,dso,addr";

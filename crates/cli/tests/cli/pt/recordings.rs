@@ -8,9 +8,9 @@ use capture::perf::{
 };
 use capture::{Change, Comm, Event, Map, Origin, Pid, Tid};
 
-use super::trace::{BASE, TIP, Trace, squeeze};
+use super::trace::{BASE, TIP, Trace};
 use crate::handmade::Bench;
-use crate::run::{Outcome, assert_says};
+use crate::run::{Outcome, assert_says, squeeze};
 
 /// call 1007; syscall; nop; ret
 const CODE: &[u8] = &[0xe8, 2, 0, 0, 0, 0x0f, 0x05, 0x90, 0xc3];

@@ -7,8 +7,7 @@ use simulator::{Arch, Libipt, Mode, Random, Simulation, Workload, peers};
 use synth::{Error, Options, Sample, Session};
 use tempfile::TempDir;
 
-use super::trace::squeeze;
-use crate::run::assert_same_lines;
+use crate::run::{assert_same_lines, squeeze};
 
 fn ours() -> Command {
     Command::new(env!("CARGO_BIN_EXE_etmdecode"))
@@ -36,10 +35,7 @@ fn random_programs_have_their_true_branches_and_depths_in_every_mode() {
     for (name, simulation, _folder) in (1..=2).map(with_extensions).flat_map(simulations) {
         let score = simulation.score(ours());
         assert!(score.branches_equal() && score.wrong_kind == 0, "{name}: {score}");
-        assert!(
-            simulation.mode.is_lossy() || simulation.mode.kernel || score.depth_share() == 1.0,
-            "{name}: {score}"
-        );
+        assert!(simulation.mode.is_lossy() || score.depth_share() == 1.0, "{name}: {score}");
     }
 }
 

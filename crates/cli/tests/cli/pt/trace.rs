@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use crate::run::{Outcome, command, outcome};
+use crate::run::{Outcome, command, outcome, squeeze};
 
 /// Where the code is.
 pub const BASE: u64 = 0x1000;
@@ -96,8 +96,4 @@ impl Files {
         let lines = self.lines("script --itrace=be -F flags,ip,addr");
         lines.iter().map(|line| line.split_once(" ip ").map_or(&**line, |(_, error)| error).into()).collect()
     }
-}
-
-pub fn squeeze(line: &str) -> String {
-    line.split_whitespace().collect::<Vec<_>>().join(" ")
 }

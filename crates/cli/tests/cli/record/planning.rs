@@ -9,7 +9,7 @@ use simulator::peers;
 use tempfile::TempDir;
 
 use super::{assert_says, record};
-use crate::run::{Outcome, outcome};
+use crate::run::{Outcome, outcome, squeeze};
 
 struct Machine(TempDir);
 
@@ -42,7 +42,7 @@ impl Machine {
     fn plan(&self, options: &str) -> String {
         let Outcome { success, stdout, stderr } = self.run(&format!("--dry-run {options} -- true"), &[]);
         assert!(success, "{options}: {stderr}");
-        stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
+        stdout.lines().map(|line| squeeze(line) + "\n").collect()
     }
 
     /// The first event's `config` words.
